@@ -1,0 +1,1 @@
+"""The loop, and what steers and stops it."""

@@ -1,0 +1,1 @@
+"""Finding the check, reading test runs, and judging the work."""

@@ -1,0 +1,23 @@
+"""What one run of a test command showed."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TestRun:
+    __test__ = False  # not a test, whatever pytest makes of the name
+
+    command: str
+    # "unknown": the command hid its runner's exit status and report, so it is evidence of nothing.
+    # "unavailable": the command or its runner is not installed, so nothing ran.
+    state: Literal["green", "red", "unknown", "unavailable"]
+    exit_code: int | None
+    text: str  # for the model: failures first, bounded
+    reason: str = ""  # why it is not green, in a few words: "2 failed", "ran no test", "timed out"
+    runner: str | None = None
+    failures: tuple[str, ...] = ()
+    passes: frozenset[str] = field(default_factory=frozenset)  # empty where the runner names none
+    skips: frozenset[str] = field(default_factory=frozenset)
+    passed_count: int | None = None
+    duration: float = 0.0

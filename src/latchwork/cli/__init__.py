@@ -1,0 +1,1 @@
+"""The commands, the error boundary and the renderers. Nothing else prints."""

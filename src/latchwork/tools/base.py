@@ -1,0 +1,59 @@
+"""What a tool is. Adding one takes a subclass here and a line where the tools are assembled."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from latchwork.messages import ToolSpec
+
+
+class Params(BaseModel):
+    # A misspelt optional argument must not be dropped in silence.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+P = TypeVar("P", bound=Params)
+
+
+class ToolError(Exception):
+    """The call failed. The message goes to the model, so it says what to do next."""
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    is_error: bool = False
+    diff: str = ""  # a unified diff for the person watching; the model does not get it
+
+
+class Tool(ABC, Generic[P]):
+    name: str
+    description: str
+    params: type[P]
+    writes: ClassVar[bool] = False
+
+    @abstractmethod
+    async def run(self, params: P) -> Output: ...
+
+    def on_turn_start(self) -> None:
+        """Reset what lasts one turn. Fires once at each turn's start, and at no other time."""
+
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, _compact(self.params.model_json_schema()))
+
+
+def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Keep what tells the model something: every byte is paid for on every iteration."""
+    definitions = definitions or schema.get("$defs", {})
+    if options := schema.get("anyOf"):
+        schema = {**next(option for option in options if option.get("type") != "null"), **schema}
+    if reference := schema.get("$ref"):
+        schema = {**definitions[reference.rpartition("/")[2]], **schema}
+    kept = {key: schema[key] for key in ("type", "description", "enum", "required") if key in schema}
+    if "items" in schema:
+        kept["items"] = _compact(schema["items"], definitions)
+    if "properties" in schema:
+        kept["properties"] = {key: _compact(part, definitions) for key, part in schema["properties"].items()}
+    return kept

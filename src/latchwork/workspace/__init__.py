@@ -1,0 +1,1 @@
+"""The user's files and the processes that run on them."""
