@@ -1,0 +1,121 @@
+"""Every setting, declared once.
+
+Variables, `--set`, the trust rules, the example, the schema and the reference all follow from these
+fields. A table with free names is a `dict[str, SomeTable]`. After a change, run scripts/generate.py.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from latchwork.config.markers import (
+    FixedInSession,
+    NamesModel,
+    NeedsTrust,
+    PerProvider,
+    Secret,
+    ShortVariable,
+    TightenOnly,
+)
+from latchwork.config.values import AnyCase, Count, Duration, Key, Price, Text, Texts, Url, VariableName
+
+Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class PriceSettings(Table):
+    input: Price | None = Field(None, description="Input that is not cached.", examples=[3])
+    output: Price | None = Field(None, description="Output, reasoning included.", examples=[15])
+    cache_read: Price | None = Field(None, description="Input read from the cache.", examples=[0.3])
+    cache_write: Price | None = Field(None, description="Input written to the cache.", examples=[3.75])
+
+
+class ModelSettings(Table):
+    name: Annotated[Text | None, NamesModel(), ShortVariable("AGENT_MODEL")] = Field(
+        None,
+        description="PROVIDER/NAME. Unset, the first provider whose key is set.",
+        examples=["ollama/qwen3-coder"],
+    )
+    base_url: Annotated[Url | None, NeedsTrust(), PerProvider(), ShortVariable("AGENT_BASE_URL")] = Field(
+        None,
+        description="Where requests go. Unset, the provider's usual address.",
+        examples=["http://localhost:8080/v1"],
+    )
+    effort: Effort | None = Field(
+        None, description="How hard the model reasons. Each model takes only some levels.", examples=["high"]
+    )
+    api_key: Annotated[Key | None, NeedsTrust(), Secret(), ShortVariable("AGENT_API_KEY")] = Field(
+        None, description="The key itself. Unset, the provider's usual variable."
+    )
+    api_key_env: Annotated[VariableName | None, NeedsTrust(), PerProvider()] = Field(
+        None, description="The name of another variable that holds the key.", examples=["WORK_API_KEY"]
+    )
+    api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
+        None, description="The api-version to ask of Azure.", examples=["preview"]
+    )
+    context_window: Annotated[Count | None, PerProvider()] = Field(
+        None,
+        description="Tokens that the model can hold. Unset, from the server or the price table.",
+        examples=["128k"],
+    )
+    max_output_tokens: Annotated[Count | None, PerProvider(), TightenOnly()] = Field(
+        None, description="The longest reply, in tokens.", examples=["16k"]
+    )
+    max_attempts: Annotated[Count, TightenOnly()] = Field(
+        6, description="Tries of one request before giving up."
+    )
+    idle_timeout: Annotated[Duration, TightenOnly()] = Field(
+        300.0, description="How long a reply may stay silent before it is asked for again."
+    )
+    price: Annotated[PriceSettings, NeedsTrust(), PerProvider()] = Field(
+        default_factory=PriceSettings,
+        description="US dollars per million tokens. Unset, from the price table.",
+    )
+
+
+class LimitSettings(Table):
+    max_iterations: Count = Field(150, description="Model replies in one turn.")
+    max_tokens: Count = Field(20_000_000, description="Input, output and cache tokens in one turn.")
+    timeout: Duration = Field(3600.0, description="Time for one turn.")
+    command_timeout: Duration = Field(600.0, description="Time for one command, other than the check.")
+
+
+class TestSettings(Table):
+    command: Texts = Field(
+        (),
+        description="The check: one command, or a list that must all pass. Unset, it is detected.",
+        examples=["pytest -q"],
+    )
+    max_failures: Annotated[Count, TightenOnly()] = Field(
+        8, description="Red test runs in a row at which the breaker latches."
+    )
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
+    )
+
+    model: ModelSettings = Field(default_factory=ModelSettings, description="The model and how to reach it.")
+    limits: Annotated[LimitSettings, TightenOnly()] = Field(
+        default_factory=LimitSettings, description="Caps. A run that meets one stops and keeps its work."
+    )
+    tests: Annotated[TestSettings, FixedInSession()] = Field(
+        default_factory=TestSettings, description="What decides whether the work is done."
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The stock sources forget where a value came from, which trust and `agent config` need.
+        return (init_settings,)
