@@ -21,3 +21,4 @@ class TestRun:
     skips: frozenset[str] = field(default_factory=frozenset)
     passed_count: int | None = None
     duration: float = 0.0
+    output: str = ""  # what the command printed, head and tail
