@@ -49,7 +49,7 @@ class Encoding:
     def decode(self, data: bytes, errors: str = "strict") -> str:
         data = data.removeprefix(self.bom)
         if self.name == "cp1252":
-            return codecs.charmap_decode(data, errors, _CP1252)[0]  # type: ignore[arg-type]
+            return codecs.charmap_decode(data, errors, _CP1252)[0]
         return data.decode(self.name, errors)
 
     def encode(self, text: str, errors: str = "strict") -> bytes:
@@ -77,12 +77,16 @@ def sniff(data: bytes) -> Encoding:
 def detect(data: bytes) -> Encoding:
     """The encoding of a whole file."""
     encoding = sniff(data)
-    if encoding != Encoding() or data.isascii():
-        return encoding
+    return utf8_or_cp1252(data) if encoding == Encoding() else encoding
+
+
+def utf8_or_cp1252(data: bytes) -> Encoding:
+    if data.isascii():
+        return Encoding()
     # UTF-8 with a stray byte is still UTF-8: cp1252 text hardly ever forms a valid sequence.
     valid = data.decode("utf-8", "ignore").encode()
     valid_high_bytes = len(valid) - len(valid.decode("ascii", "ignore"))
-    return encoding if valid_high_bytes > len(data) - len(valid) else Encoding("cp1252")
+    return Encoding() if valid_high_bytes >= len(data) - len(valid) else Encoding("cp1252")
 
 
 def decode(data: bytes) -> str:

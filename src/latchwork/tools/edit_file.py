@@ -1,0 +1,42 @@
+"""edit_file: replace one piece of a file."""
+
+from pydantic import Field
+
+from latchwork.text import clean
+from latchwork.tools.base import Output, Params
+from latchwork.tools.file_tool import FileTool, reporting
+from latchwork.workspace.files import FileError
+from latchwork.workspace.matching import line_number, plan_edit
+from latchwork.workspace.textfile import TextFile, with_lf
+
+
+class EditParams(Params):
+    path: str
+    old: str
+    new: str
+    all: bool | None = Field(None, description="Replace every match")
+
+
+class EditFile(FileTool[EditParams]):
+    name = "edit_file"
+    description = "Replace `old`, copied exactly and unique in the file, with `new`."
+    params = EditParams
+    writes = True
+
+    async def run(self, params: EditParams) -> Output:
+        old, new = with_lf(clean(params.old)), with_lf(clean(params.new))
+        # Nothing is awaited from load to store, so no other call can slip a change in between.
+        with reporting(params.path):
+            if not old:
+                raise FileError("`old` is empty. Give the text to replace, or use write_file.")
+            path = self.files.admit_write(params.path)
+            before = TextFile.load(self.files.admit_read(params.path))
+            splices, ignoring = plan_edit(before.text, old, new, bool(params.all))
+            data = before.spliced(splices)
+            if data == before.data:
+                raise FileError("this edit changes nothing.")
+            diff = self.store(path, before, data)
+        line = line_number(before.text, splices[0].start)
+        where = f"at line {line}" if len(splices) == 1 else f"in {len(splices)} places"
+        how = f" (matched ignoring {ignoring})" if ignoring else ""
+        return Output(f"Edited {self.files.label(path)} {where}{how}.", diff=diff)

@@ -1,0 +1,88 @@
+"""search: find lines by regex, or files by glob."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import warnings
+from asyncio.subprocess import PIPE, STDOUT
+from pathlib import Path
+
+from pydantic import Field
+
+import latchwork
+from latchwork.tools.base import Output, Params, ToolError
+from latchwork.tools.file_tool import FileTool, reporting
+
+TIME_LIMIT = 60  # seconds
+_MAX_RESULTS = 200
+# Isolated, so that no module in the workspace can stand in for one of ours.
+_WORKER = "import sys; sys.path.append(sys.argv[1]); from latchwork.workspace.grep import main; main()"
+_COMMAND = (sys.executable, "-ISWignore", "-c", _WORKER, str(Path(latchwork.__file__).parent.parent))
+
+
+class SearchParams(Params):
+    pattern: str | None = Field(None, description="Python regex")
+    glob: str | None = Field(None, description="File names, such as *.py")
+    path: str | None = None
+
+
+class Search(FileTool[SearchParams]):
+    name = "search"
+    description = "Find lines matching `pattern`; without it, list files. Skips ignored files."
+    params = SearchParams
+
+    async def run(self, params: SearchParams) -> Output:
+        with reporting(params.path or "."):
+            start = self.files.admit_read(params.path or ".")
+            pattern, note = _as_regex(params.pattern or "")
+            query = {
+                "root": str(self.files.root),
+                "start": str(start),
+                "pattern": pattern,
+                "glob": params.glob or "",
+                "ripgrep": shutil.which("rg"),
+            }
+            found = await _run_worker({"query": query, "seconds": TIME_LIMIT}, self.files.output_limit)
+        return Output(note + (found or ("No matches." if pattern else "No files.")))
+
+
+def _as_regex(pattern: str) -> tuple[str, str]:
+    """Code such as `total(` is no regex, but what is meant is plain."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        return re.escape(pattern), f"[not a valid regex ({error}); searched as plain text]\n"
+    if re.search(r"\[:[a-z]+:\].*\]", pattern[:1000]):
+        raise ToolError(r"Python regexes have no [:classes:]. Use \s, \d, \w or a range.")
+    return pattern, ""
+
+
+async def _run_worker(request: dict[str, object], room: int) -> str:
+    worker = await asyncio.create_subprocess_exec(
+        *_COMMAND, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True
+    )
+    assert worker.stdin and worker.stdout
+    lines: list[str] = []
+    try:
+        worker.stdin.write(json.dumps(request).encode())
+        worker.stdin.close()
+        async for line in worker.stdout:
+            if (room := room - len(line)) < 0 or len(lines) == _MAX_RESULTS:
+                return "".join(lines) + f"[cut at {len(lines)} results; narrow pattern, glob or path]"
+            lines.append(line.decode(errors="replace"))
+        status = await worker.wait()
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker.pid, signal.SIGKILL)
+        await worker.communicate()
+    if status == -signal.SIGALRM:
+        return "".join(lines) + f"[stopped after {TIME_LIMIT} s; simplify pattern, or narrow glob or path]"
+    if status:
+        raise ToolError(f"The search failed: {lines[-1].strip() if lines else f'status {status}'}")
+    return "".join(lines).removesuffix("\n")

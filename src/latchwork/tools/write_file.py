@@ -1,0 +1,63 @@
+"""write_file: create a file, or replace one that the model has seen."""
+
+import re
+
+from latchwork.text import clean
+from latchwork.tools.base import Output, Params
+from latchwork.tools.file_tool import FileTool, reporting
+from latchwork.workspace.files import FileError
+from latchwork.workspace.textfile import TextFile
+
+_COMMENT = r"""(?:^\W*?|\s)(?:\#|//|/\*|<!--|--|;|%|\(\*|\{-|\.\.\.|\u2026)|^\s*(?:[*'!(\["]|rem\b|::)"""
+_SUBJECT = (
+    r"(?:code|file|content|implementation|function|method|class|line|test|import|module|logic|config\w*|"
+    r"document|section|script|style|setting)(?:e?s)?"
+)
+_PLACEHOLDER = (
+    r"\b(?:rest|remainder|remaining|everything else|other|existing|previous|original)\b.{0,50}"
+    r"\b(?:unchanged|the same|as before|as is|omitted|unmodified|untouched)\b"
+    rf"|\b(?:rest|remainder) of (?:the |your )?(?:\w+ )?{_SUBJECT}(?: (?:goes )?here)?\W*$"
+    rf"|(?:\.\.\.|\u2026)\W*(?:keep )?(?:existing|remaining|previous|original|other|unchanged) (?:\w+ )?{_SUBJECT}\b"
+    rf"|^\W*(?:keep )?(?:existing|remaining) {_SUBJECT}(?: (?:goes )?here)?\W*$"
+    r"|^\W*(?:unchanged|same as before)\W*$|\bomitted for brevity\b"
+)
+
+
+class WriteParams(Params):
+    path: str
+    content: str
+
+
+class WriteFile(FileTool[WriteParams]):
+    name = "write_file"
+    description = "Create a file, or replace all of one that you have read."
+    params = WriteParams
+    writes = True
+
+    async def run(self, params: WriteParams) -> Output:
+        content = clean(params.content)
+        with reporting(params.path):
+            path = self.files.admit_write(params.path)
+            existed = path.exists()
+            before = TextFile.load(path) if existed else TextFile(b"")
+            self.files.require_known(path, before.data)
+            _refuse_placeholder(before.text, content)
+            data = before.replaced(content)
+            if existed and data == before.data:
+                return Output(f"{self.files.label(path)} already has this content.")
+            diff = self.store(path, before, data)
+        return Output(f"{'Replaced' if existed else 'Created'} {self.files.label(path)}.", diff=diff)
+
+
+def _refuse_placeholder(before: str, after: str) -> None:
+    """A shorter file with a new comment such as "rest unchanged" has lost what that stands for."""
+    if len(after) >= len(before) and after.count("\n") >= before.count("\n"):
+        return
+    known = set(map(str.strip, before.split("\n")))
+    for line in map(str.strip, after.split("\n")):
+        suspect = len(line) < 160 and line not in known and re.search(_COMMENT, line, re.IGNORECASE)
+        if suspect and re.search(_PLACEHOLDER, line, re.IGNORECASE):
+            raise FileError(
+                f"not written: {line!r} stands for text that would be lost. "
+                "Send the whole content, or use edit_file."
+            )

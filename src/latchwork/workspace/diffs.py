@@ -1,0 +1,52 @@
+"""A short unified diff of one change, for the person watching."""
+
+from collections.abc import Iterator
+
+_CONTEXT = 2
+_COMPARED_LINES = 300  # difflib is quadratic at best, so it only sees the start of a change
+_SHOWN_LINES = 120
+_SHOWN_WIDTH = 300
+
+
+def unified_diff(name: str, before: str, after: str) -> str:
+    old, new = _lines(before), _lines(after)
+    if old == new:
+        return ""
+    skipped = max(_shared(old, new) - _CONTEXT, 0)
+    old, new = old[skipped:], new[skipped:]
+    tail = max(_shared(old[:_CONTEXT:-1], new[:_CONTEXT:-1]) - _CONTEXT, 0)
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    body = list(_hunks(old, new, skipped))
+    shown = [line[:_SHOWN_WIDTH] + "..." * (len(line) > _SHOWN_WIDTH) for line in body[:_SHOWN_LINES]]
+    if len(body) > _SHOWN_LINES or max(len(old), len(new)) > _COMPARED_LINES:
+        shown.append("\\ The rest of the change is not shown")
+    return "\n".join([f"--- a/{name}", f"+++ b/{name}", *shown, ""])
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
+
+
+def _hunks(old: list[str], new: list[str], skipped: int) -> Iterator[str]:
+    import difflib
+
+    matcher = difflib.SequenceMatcher(None, old[:_COMPARED_LINES], new[:_COMPARED_LINES])
+    groups = list(matcher.get_grouped_opcodes(_CONTEXT))
+    if len(groups) > 1 and max(len(old), len(new)) > _COMPARED_LINES:
+        groups.pop()  # it may only reflect where the comparison stopped
+    for group in groups:
+        first, last = group[0], group[-1]
+        yield f"@@ -{_range(first[1], last[2], skipped)} +{_range(first[3], last[4], skipped)} @@"
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from ((" " if tag == "equal" else "-") + line for line in old[old_start:old_end])
+            if tag != "equal":
+                yield from ("+" + line for line in new[new_start:new_end])
+
+
+def _range(start: int, end: int, skipped: int) -> str:
+    return f"{skipped + start + (end > start)},{end - start}"

@@ -1,0 +1,183 @@
+"""Finding the one place that an edit means, when the model's copy of it is slightly off."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from latchwork.workspace.files import FileError
+
+# One character for one, so that offsets hold.
+_PLAIN = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\u201f", '"')
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
+    | dict.fromkeys("\u00a0\u202f", " ")
+)
+_MAX_PLACES = 100_000
+_SHOWN_PLACES = 8
+_SHOWN_LINES = 12
+_SHOWN_WIDTH = 200
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+class Edit(NamedTuple):
+    splices: list[Splice]
+    ignoring: str  # what had to be overlooked to find the place
+
+
+def plan_edit(text: str, old: str, new: str, everywhere: bool) -> Edit:
+    """All three texts have LF line ends, and `old` is not empty."""
+    for ignoring, spans in _attempts(text, old, everywhere):
+        if len(spans) > 1 and not everywhere:
+            raise FileError(_ambiguous(text, spans, ignoring))
+        if spans and not ignoring:
+            return Edit([Splice(start, end, new) for start, end in spans], "")
+        if spans:
+            return Edit(
+                [Splice(start, end, _adapted(text, start, end, old, new)) for start, end in spans], ignoring
+            )
+    raise FileError(_miss(text, old, new))
+
+
+def line_number(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def _attempts(text: str, old: str, everywhere: bool) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+    def anywhere(haystack: str, needle: str) -> list[tuple[int, int]]:
+        return [(at, at + len(needle)) for at in _find(haystack, needle, len(needle), everywhere)]
+
+    yield "", anywhere(text, old)
+    if not old.strip():
+        return
+    yield "trailing space", _whole_lines(text, old, str.rstrip, everywhere)
+    yield "indentation", _whole_lines(text, old, str.strip, everywhere)
+    if not (text.isascii() and old.isascii()):
+        text, old = text.translate(_PLAIN), old.translate(_PLAIN)
+        yield "quotes and dashes", anywhere(text, old) or _whole_lines(text, old, str.strip, everywhere)
+
+
+def _find(text: str, needle: str, step: int, everywhere: bool) -> list[int]:
+    found, at = [], text.find(needle)
+    while at >= 0:
+        found.append(at)
+        if len(found) > _MAX_PLACES:
+            raise FileError(f"`old` fits over {_MAX_PLACES:,} places. Make it longer, or use run_command.")
+        at = text.find(needle, at + step)
+    # A second place that overlaps the first is just as ambiguous.
+    if len(found) == 1 and not everywhere and (at := text.find(needle, found[0] + 1)) >= 0:
+        found.append(at)
+    return found
+
+
+def _whole_lines(text: str, old: str, trim: Callable[[str], str], everywhere: bool) -> list[tuple[int, int]]:
+    lines, wanted = text.split("\n"), old.removesuffix("\n").split("\n")
+    trimmed, needle = ("\n" + "\n".join(map(trim, each)) + "\n" for each in (lines, wanted))
+    if not (found := _find(trimmed, needle, len(needle) - 1, everywhere)):
+        return []
+    starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    spans, line, counted = [], 0, 0
+    for at in found:
+        line, counted = line + trimmed.count("\n", counted, at), at
+        end = starts[line + len(wanted)] - (not old.endswith("\n"))
+        spans.append((starts[line], min(end, len(text))))
+    return spans
+
+
+def _adapted(text: str, start: int, end: int, old: str, new: str) -> str:
+    """`new` in the file's indentation. Lines that it only repeats from `old` stay as the file has them."""
+    found = text[start:end]
+    if old.endswith("\n") and not found.endswith("\n"):  # the file has no final newline
+        new = new.removesuffix("\n")
+    pairs = list(zip(old.removesuffix("\n").split("\n"), found.split("\n"), strict=False))
+    kept: defaultdict[str, deque[str]] = defaultdict(deque)
+    levels: dict[str, str] = {}
+    for given, actual in pairs:
+        kept[given].append(actual)
+        if given.strip() and levels.setdefault(_indent(given), _indent(actual)) != _indent(actual):
+            place = _excerpt(text.split("\n"), line_number(text, start) - 1, len(pairs))
+            raise FileError(f"`old` is nested differently from the file. Copy it exactly from {place}")
+    lines = new.split("\n")
+    reindent = _reindenter(levels, lines)
+    adapted = [kept[line].popleft() if kept[line] else reindent(line) for line in lines]
+    return "\n".join([*adapted[:-1], adapted[-1] if lines[-1] else ""])
+
+
+def _reindenter(levels: dict[str, str], new_lines: list[str]) -> Callable[[str], str]:
+    """`levels` maps each indentation in `old` to the file's. Other depths are scaled from those."""
+    if all(given == actual for given, actual in levels.items()):
+        return lambda line: line
+    low, high = min(levels, key=len), max(levels, key=len)
+    deeper = [indent for line in new_lines if line.strip() and len(indent := _indent(line)) > len(low)]
+    unit = (levels[high] or high)[:1]
+    if len(high) > len(low):
+        scale = (len(levels[high]) - len(levels[low])) / (len(high) - len(low))
+    elif low and levels[low] and low[0] != unit:
+        scale = len(levels[low]) / len(low)
+    elif deeper and deeper[0][0] != unit:
+        scale = 1 / (min(map(len, deeper)) - len(low)) if unit == "\t" else 4
+    else:
+        scale = 1
+
+    def reindent(line: str) -> str:
+        if not line.strip():
+            return line
+        indent = _indent(line)
+        width = len(levels[low]) + round((len(indent) - len(low)) * scale)
+        return levels.get(indent, unit * width) + line[len(indent) :]
+
+    return reindent
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _ambiguous(text: str, spans: list[tuple[int, int]], ignoring: str) -> str:
+    places = ", ".join(str(line_number(text, start)) for start, _ in spans[:_SHOWN_PLACES])
+    more = ", ..." * (len(spans) > _SHOWN_PLACES)
+    how = f" ignoring {ignoring}" if ignoring else ""
+    return (
+        f"`old` fits {len(spans)} places{how} (lines {places}{more}). Add nearby lines to it, or set `all`."
+    )
+
+
+def _miss(text: str, old: str, new: str) -> str:
+    message = "`old` not found."
+    if len(new.strip()) > 10 and new not in old and (at := text.find(new)) >= 0:
+        message += f" `new` is already at line {line_number(text, at)}."
+    lines, wanted = text.split("\n"), [line.strip() for line in old.strip().split("\n")]
+    first = _nearest(lines, wanted)
+    if first is None:
+        return f"{message} Read the file and copy the text exactly."
+    return f"{message} Nearest, {_excerpt(lines, first - 1, len(wanted) + 2)}"
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> int | None:
+    """Each line that `old` shares with the file votes for where `old` starts; longer lines count more."""
+    positions = {line: index for index, line in enumerate(wanted) if len(line) > 3}
+    votes: Counter[int] = Counter()
+    for index, line in enumerate(map(str.strip, lines)):
+        if line in positions:
+            votes[index - positions[line]] += len(line)
+    if votes:
+        return votes.most_common(1)[0][0]
+    longest = max(wanted, key=len)
+    probe = longest[:_SHOWN_WIDTH]
+    pieces = {probe[at : at + 4] for at in range(0, len(probe) - 3, max(1, len(probe) // 12))}
+    scores = Counter(index for piece in pieces for index, line in enumerate(lines) if piece in line)
+    best = min(scores, key=lambda index: (-scores[index], index), default=None)
+    return None if best is None or scores[best] * 4 < len(pieces) else best - wanted.index(longest)
+
+
+def _excerpt(lines: list[str], first: int, count: int) -> str:
+    first = max(first, 0)
+    shown = lines[first : first + min(count, _SHOWN_LINES)]
+    body = "\n".join(line[:_SHOWN_WIDTH] + "..." * (len(line) > _SHOWN_WIDTH) for line in shown)
+    return f"line {first + 1} on:\n{body}"
