@@ -53,7 +53,7 @@ def parse_price(value: object) -> Decimal:
         raise ValueError("must be an amount in US dollars, such as 2.50 or $2.50")
     if dollars > MAX_DOLLARS:
         raise ValueError(f"must be at most ${MAX_DOLLARS}")
-    return dollars
+    return abs(dollars) if dollars == round(dollars, 12) else round(dollars, 12)
 
 
 def parse_money(value: object) -> Decimal:
@@ -104,6 +104,8 @@ def _match(pattern: str, value: object) -> re.Match[str] | None:
 def _finite(value: object) -> Decimal | None:
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return None
+    if isinstance(value, int):
+        value = max(-1, min(value, MAX_COUNT + 1))  # converting a huge one takes quadratic time
     number = Decimal(repr(value) if isinstance(value, float) else value)
     return number if number.is_finite() else None
 
