@@ -78,8 +78,9 @@ async def _run_worker(request: dict[str, object], room: int) -> str:
             lines.append(line.decode(errors="replace"))
         status = await worker.wait()
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.pid, signal.SIGKILL)
+        if worker.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(worker.pid, signal.SIGKILL)
         await worker.communicate()
     if status == -signal.SIGALRM:
         return "".join(lines) + f"[stopped after {TIME_LIMIT} s; simplify pattern, or narrow glob or path]"

@@ -17,7 +17,8 @@ _PLACEHOLDER = (
     r"\b(?:rest|remainder|remaining|everything else|other|existing|previous|original)\b.{0,50}"
     r"\b(?:unchanged|the same|as before|as is|omitted|unmodified|untouched)\b"
     rf"|\b(?:rest|remainder) of (?:the |your )?(?:\w+ )?{_SUBJECT}(?: (?:goes )?here)?\W*$"
-    rf"|(?:\.\.\.|\u2026)\W*(?:keep )?(?:existing|remaining|previous|original|other|unchanged) (?:\w+ )?{_SUBJECT}\b"
+    r"|(?:\.\.\.|\u2026)\W*(?:keep )?(?:existing|remaining|previous|original|other|unchanged) "
+    rf"(?:\w+ )?{_SUBJECT}\b"
     rf"|^\W*(?:keep )?(?:existing|remaining) {_SUBJECT}(?: (?:goes )?here)?\W*$"
     r"|^\W*(?:unchanged|same as before)\W*$|\bomitted for brevity\b"
 )

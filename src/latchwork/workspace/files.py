@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import subprocess
 import tempfile
 import unicodedata
 from pathlib import Path
@@ -14,7 +15,9 @@ from latchwork.workspace.ignore import is_ignored
 # Files are changed in memory, so only up to this size.
 MAX_EDIT_BYTES = 16 << 20
 
-_DEPENDENCY_FOLDERS = {"node_modules", ".venv", "venv", "site-packages"}
+_DEPENDENCY_FOLDERS = {"node_modules", ".venv"}
+# A project may use these names for its own code.
+_DEPENDENCY_FOLDERS_IF_IGNORED = {"venv", "site-packages"}
 
 
 class FileError(Exception):
@@ -45,7 +48,7 @@ class Files:
         parts = {part.casefold() for part in path.relative_to(area).parts}
         if ".git" in parts:
             raise FileError("files in .git cannot be written. Use git commands.")
-        if in_workspace and parts & _DEPENDENCY_FOLDERS and is_ignored(path, self.root):
+        if in_workspace and self._is_dependency(path, parts):
             raise FileError("in an ignored dependency folder. Change the project's own code instead.")
         if path.is_dir() or name.endswith("/"):
             raise FileError("a folder, not a file.")
@@ -72,6 +75,12 @@ class Files:
 
     def label(self, path: Path) -> str:
         return clean(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
+
+    def _is_dependency(self, path: Path, parts: set[str]) -> bool:
+        """Snapshots leave these folders out, so a change there could be neither shown nor undone."""
+        if parts & _DEPENDENCY_FOLDERS:
+            return not _is_tracked(path, self.root)
+        return bool(parts & _DEPENDENCY_FOLDERS_IF_IGNORED) and is_ignored(path, self.root)
 
     def _resolve(self, name: str) -> Path:
         if not name or "\0" in name or clean(name) != name:
@@ -104,6 +113,15 @@ def _stored_form(folder: Path, name: str) -> Path:
     if len(twins) > 1:
         raise FileError(f"fits several names that look alike: {', '.join(map(ascii, sorted(twins)))}.")
     return folder / (twins[0] if twins else name)
+
+
+def _is_tracked(path: Path, root: Path) -> bool:
+    command = ["git", "-c", "core.fsmonitor=", "--literal-pathspecs", "ls-files", "--", str(path)]
+    try:
+        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+    except subprocess.TimeoutExpired:
+        return False
+    return bool(done.stdout)
 
 
 def _names(folder: Path) -> list[str]:

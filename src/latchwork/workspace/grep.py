@@ -70,10 +70,14 @@ def _name_filter(query: Query) -> Callable[[str], bool]:
     # Brackets are also tried literally, for names such as app/[id]/page.tsx.
     globs += [each.replace("[", "\\[") for each in globs if "[" in each]
     regex = re.compile("|".join(translate(each if "/" in each else f"**/{each}") for each in globs))
-    bases = {query.start.rstrip("/") + "/", query.root.rstrip("/") + "/", ""}
+    bases = {folder.rstrip("/") + "/" for folder in (query.start, query.root)}
+    if glob.startswith("/"):
+        bases = {""}
 
     def fits(path: str) -> bool:
-        names = (unicodedata.normalize("NFC", path.removeprefix(base)) for base in bases)
+        names = (
+            unicodedata.normalize("NFC", path.removeprefix(base)) for base in bases if path.startswith(base)
+        )
         return any(map(regex.fullmatch, names)) != query.glob.startswith("!")
 
     return fits

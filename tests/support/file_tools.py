@@ -1,0 +1,34 @@
+from latchwork.tools.edit_file import EditFile
+from latchwork.tools.read_file import ReadFile
+from latchwork.tools.search import Search
+from latchwork.tools.write_file import WriteFile
+from latchwork.workspace.files import Files
+
+
+class FileTools:
+    """One agent's file tools, called as a model calls them."""
+
+    def __init__(self, root, **options):
+        self.root = root
+        self.files = Files(root, **options)
+
+    def put(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    async def read(self, path, **more):
+        return (await self._call(ReadFile, path=path, **more)).text
+
+    async def search(self, pattern=None, **more):
+        return (await self._call(Search, pattern=pattern, **more)).text
+
+    async def write(self, path, content):
+        return await self._call(WriteFile, path=path, content=content)
+
+    async def edit(self, path, old, new, **more):
+        return await self._call(EditFile, path=path, old=old, new=new, **more)
+
+    async def _call(self, tool, **arguments):
+        return await tool(self.files).run(tool.params(**arguments))
