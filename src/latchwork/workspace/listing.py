@@ -1,55 +1,139 @@
-"""A short view of the workspace, for the first prompt."""
+"""Which files of a workspace count: what git tracks or would offer to add, less the tools' caches."""
 
 import asyncio
-from itertools import islice
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from latchwork.text import printable
-from latchwork.workspace.ignore import Rules, is_folder
+from latchwork.workspace.git import GitError, git
 
-_MAX_BYTES = 680
-_TINY_PROJECT = 60  # files and folders
-_MAX_ENTRIES = 2000
-
-
-async def overview(root: Path) -> str:
-    """Every file of a tiny project, else the top-level entries; one a line, ignored ones left out."""
-    return await asyncio.to_thread(_overview, root.resolve())
-
-
-def _overview(root: Path) -> str:
-    rules = Rules.at(root, root)
-    files = _all_files(root, rules)
-    if files is not None and len(_fitting(files)) == len(files):
-        return "\n".join(files) or "(no files)"
-    entries = list(islice(rules.entries(root), _MAX_ENTRIES))
-    # If something has to go, folders say the most about a project and dotfiles the least.
-    entries.sort(key=lambda entry: (entry.name.startswith("."), not is_folder(entry), entry.name))
-    shown = _fitting([_shown(entry.name) + "/" * is_folder(entry) for entry in entries])
-    if left := len(entries) - len(shown):
-        shown.append(f"({left}{'+' * (len(entries) == _MAX_ENTRIES)} more)")
-    return "\n".join(shown)
+CACHE_FOLDERS = (
+    *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox"),
+    *("*.egg-info", ".eggs", "htmlcov", ".nyc_output", ".gradle"),
+)
+# The first two are often links to a folder.
+CACHE_FILES = ("node_modules", ".venv", ".coverage", ".coverage.*", "*.pyc", ".eslintcache", ".DS_Store")
+_EXCLUDES = [f"--exclude={name}/" for name in CACHE_FOLDERS] + [f"--exclude={name}" for name in CACHE_FILES]
+# A file that shows a folder to be generated: one inside it, or a build file beside it.
+_CACHE_SIGN = re.compile(rb"\0\? ([^\0]+/)(?:CACHEDIR\.TAG|pyvenv\.cfg)(?=\0)")
+_BUILD_FILE = re.compile(rb"(Cargo\.toml|pom\.xml|build\.gradle(?:\.kts)?)\0")
+_ENTRY = re.compile(rb"\0[^?] \d+ \w+ \d\t([^\0]+)")
+_UNTRACKED = re.compile(rb"\0\? ([^\0]+)")
+_SUBMODULE = re.compile(rb"\0[^?] 160000 \w+ \d\t([^\0]+)")
+# Listing reads a repository's config, which must not make it run a program or fetch.
+_PASSIVE = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
 
 
-def _all_files(root: Path, rules: Rules) -> list[str] | None:
-    """None as soon as the project turns out not to be tiny."""
-    files, pending, room = [], [(root, rules)], _TINY_PROJECT
-    while pending:
-        folder, rules = pending.pop()
-        for entry in rules.entries(folder):
-            if (room := room - 1) < 0:
-                return None
-            if is_folder(entry):
-                pending.append((Path(entry), rules.enter(Path(entry))))
-            else:
-                files.append(_shown(str(Path(entry).relative_to(root))))
-    return sorted(files)
+@dataclass
+class Listing:
+    files: set[bytes] = field(default_factory=set)  # tracked ones may be gone from the disk
+    ignored: set[bytes] = field(default_factory=set)  # a folder ends in a slash
 
 
-def _fitting(names: list[str]) -> list[str]:
-    size = 0
-    return [name for name in names if (size := size + len(name.encode()) + 1) <= _MAX_BYTES]
+async def list_files(root: Path, own_git_dir: Path) -> Listing:
+    """`own_git_dir` has no index, and stands in where there is no repository that git can read."""
+    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
+    return await _list(root, top, own_git_dir)
 
 
-def _shown(name: str) -> str:
-    return printable(name).replace("\n", "\\n")
+async def _list(folder: Path, top: Path | None, own_git_dir: Path) -> Listing:
+    entries, ignored = await _ask_git(folder, top, own_git_dir)
+    listing, nested = await asyncio.to_thread(_parse, b"\0" + entries, ignored)
+    for name in nested:
+        inner = folder / os.fsdecode(name)
+        if inner.resolve() == inner != folder and os.access(inner, os.R_OK | os.X_OK) and inner.is_dir():
+            found = await _list(inner, inner, own_git_dir)
+            listing.files.update(name + path for path in found.files)
+            listing.ignored.update(name + path for path in found.ignored)
+    return listing
+
+
+async def _ask_git(folder: Path, top: Path | None, own_git_dir: Path) -> tuple[bytes, bytes]:
+    # The user's config is read here alone, for the sake of core.excludesFile.
+    home = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    tracked = b""
+    if top:
+        theirs = _Repository(top / ".git", top, folder, home)
+        with contextlib.suppress(GitError):
+            if top == folder or not await theirs.ignores_folder():
+                return await theirs.list()
+            # In a folder that its repository ignores, the outer rules would hide all the work.
+            tracked = await theirs.git("ls-files", "-z", "-t", "--stage")
+    try:
+        entries, ignored = await _Repository(own_git_dir, folder, folder, home).list()
+    except GitError:  # the user's config may be broken
+        entries, ignored = await _Repository(own_git_dir, folder, folder, {}).list()
+    return tracked + entries, ignored
+
+
+@dataclass
+class _Repository:
+    git_dir: Path
+    top: Path
+    folder: Path
+    env: dict[str, str]
+
+    async def git(self, *arguments: str) -> bytes:
+        # Naming the git directory also skips git's test of who owns it.
+        where = ("--git-dir", self.git_dir, "--work-tree", self.top)
+        return await git(*_PASSIVE, *where, *arguments, cwd=self.folder, env=self.env)
+
+    async def list(self) -> tuple[bytes, bytes]:
+        others = ("ls-files", "-z", "--others", "--exclude-standard", *_EXCLUDES)
+        entries, ignored = await asyncio.gather(
+            self.git(*others, "-t", "--stage"),
+            self.git(*others, "--ignored", "--directory"),
+            return_exceptions=True,
+        )
+        return _unless_failed(entries), _unless_failed(ignored)
+
+    async def ignores_folder(self) -> bool:
+        parts = self.folder.relative_to(self.top).parts
+        if any(fnmatchcase(part, name) for part in parts for name in (*CACHE_FOLDERS, *CACHE_FILES)):
+            return True
+        try:
+            await self.git("check-ignore", "--quiet", "--no-index", str(self.folder))
+        except GitError:  # its way of saying no
+            return False
+        return True
+
+
+def _unless_failed(result: bytes | BaseException) -> bytes:
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+def _parse(entries: bytes, ignored: bytes) -> tuple[Listing, set[bytes]]:
+    """The listing, and the folders that git did not enter because they are repositories."""
+    generated = tuple(_generated_folders(entries))
+    untracked = {path for path in _UNTRACKED.findall(entries) if not path.startswith(generated)}
+    nested = {path for path in untracked if path.endswith(b"/")}
+    files = untracked - nested
+    files.update(_ENTRY.findall(entries))
+    nested.update(path + b"/" for path in _SUBMODULE.findall(entries))
+    # Git also names a folder that no rule matches if all that it holds is ignored.
+    names = set(ignored.split(b"\0")[:-1])
+    names -= {parent for name in names for parent in parents(name)} | {b"./"}
+    names.update(folder for folder in generated if b"\0? " + folder in entries)
+    return Listing(files, names), nested
+
+
+def _generated_folders(entries: bytes) -> Iterator[bytes]:
+    yield from _CACHE_SIGN.findall(entries)
+    for match in _BUILD_FILE.finditer(entries):
+        entry = entries[entries.rfind(b"\0", 0, match.start()) + 1 : match.start()]
+        folder = entry[2:] if entry.startswith(b"?") else entry.partition(b"\t")[2]
+        if not folder or folder.endswith(b"/"):
+            yield folder + (b"build/" if b"gradle" in match[1] else b"target/")
+
+
+def parents(path: bytes) -> Iterator[bytes]:
+    """Each folder above a path, with its final slash."""
+    end = len(path) - 1
+    while (end := path.rfind(b"/", 0, end)) > 0:
+        yield path[: end + 1]

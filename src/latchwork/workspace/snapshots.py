@@ -1,0 +1,157 @@
+"""Snapshots of a workspace, kept outside it, and the changes between them."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from latchwork import paths
+from latchwork.errors import AgentError, Ending
+from latchwork.workspace.capture import (
+    Capture,
+    Fingerprints,
+    capture,
+    fingerprints,
+    last_capture,
+    too_large,
+    without_linked_folders,
+)
+from latchwork.workspace.git import GitError
+from latchwork.workspace.listing import Listing, list_files
+from latchwork.workspace.trees import Difference, Trees, link, remove
+from latchwork.workspace.watchlist import Watchlist
+
+MAX_FILES = 200_000
+MAX_LISTING_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    tree: str
+    left_out: tuple[str, ...] = ()  # too large, or unreadable
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    kind: Literal["added", "modified", "deleted"]
+
+
+class Snapshots:
+    """One session's view of a store that all sessions of the workspace share."""
+
+    def __init__(self, root: Path, store: Path, session: str) -> None:
+        self._root = root.resolve()
+        self._store = store.resolve()
+        self._trees = Trees(self._store / _digest(self._root))
+        self._session_file = self._trees.folder / "sessions" / _digest(session)
+        self._loaded: Watchlist | None = None
+        self._taking = asyncio.Lock()
+
+    async def take(self) -> Snapshot:
+        with self._coded_errors("saved"):
+            async with self._taking:
+                started = time.time_ns()
+                self._trees.create()
+                watchlist = await self._watchlist()
+                listing, (last, known) = await self._survey()
+                files = await asyncio.to_thread(self._select, watchlist, listing, known)
+                new = await capture(self._root, self._trees, files, last)
+                watchlist.record(new, listing.ignored, started)
+        return Snapshot(new.tree, tuple(sorted(map(os.fsdecode, new.left_out))))
+
+    async def changes(self, old_tree: str, new_tree: str) -> list[Change]:
+        with self._coded_errors("read"):
+            unrecorded = (await self._watchlist()).unrecorded
+            differences = await self._trees.differences(old_tree, new_tree)
+        return [self._change(difference, unrecorded) for difference in differences]
+
+    async def overlay(self, base: str, before: str, after: str) -> str:
+        """`base`, with each file that differs between `before` and `after` as it is in `after`."""
+        if before in (base, after):
+            return after if before == base else base
+        with self._coded_errors("saved"):
+            differences = await self._trees.differences(before, after)
+            files = await self._trees.paths(base)  # a folder there must outlive a file of the same name
+            edits = [remove(d.path) for d in differences if d.status == b"D" and d.path in files]
+            edits += [link(d.path, d.mode, d.blob) for d in differences if d.status != b"D"]
+            return await self._trees.edit(base, edits)
+
+    async def read(self, tree: str, path: str) -> bytes | None:
+        """A file's bytes or a link's target; None if the tree has no such file."""
+        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+            return None
+        with self._coded_errors("read"):
+            return await self._trees.read(tree, path)
+
+    async def _watchlist(self) -> Watchlist:
+        if self._loaded is None:
+            self._loaded = await Watchlist.load(self._session_file, self._trees)
+        return self._loaded
+
+    async def _survey(self) -> tuple[Listing, tuple[Capture, Fingerprints]]:
+        """While git lists the files, look at those of last time: they are nearly always the same."""
+        listing = asyncio.create_task(self._list())
+        try:
+            known = await asyncio.to_thread(self._look_again)
+        except BaseException:
+            listing.cancel()
+            await asyncio.gather(listing, return_exceptions=True)
+            raise
+        return await listing, known
+
+    async def _list(self) -> Listing:
+        try:
+            async with asyncio.timeout(MAX_LISTING_SECONDS):
+                return await list_files(self._root, self._trees.folder)
+        except TimeoutError:
+            raise too_large(self._root, f"listing its files takes over {MAX_LISTING_SECONDS} s") from None
+
+    def _look_again(self) -> tuple[Capture, Fingerprints]:
+        last = last_capture(self._trees)
+        return last, fingerprints(self._root, last.files)
+
+    def _select(self, watchlist: Watchlist, listing: Listing, known: Fingerprints) -> Fingerprints:
+        selected = watchlist.select(self._root, listing)
+        if ours := self._own_folders():
+            selected = {path for path in selected if not path.startswith(ours)}
+        if len(selected) > MAX_FILES:
+            raise too_large(self._root, f"{len(selected):,} files, over the limit of {MAX_FILES:,}")
+        for path in known.keys() - selected:
+            del known[path]
+        known |= fingerprints(self._root, selected.difference(known))
+        return without_linked_folders(self._root, known)
+
+    def _own_folders(self) -> tuple[bytes, ...]:
+        folders = (
+            folder.resolve() for folder in (self._store, paths.state_dir(), paths.cache_dir()) if folder
+        )
+        inside = (folder.relative_to(self._root) for folder in folders if self._root in folder.parents)
+        return tuple(os.fsencode(folder) + b"/" for folder in inside)
+
+    def _change(self, difference: Difference, unrecorded: set[bytes]) -> Change:
+        """A file that is missing from a tree only because no copy was kept did not come or go."""
+        path, was_there = os.fsdecode(difference.path), difference.path in unrecorded
+        if difference.status == b"A" and not was_there:
+            return Change(path, "added")
+        if difference.status == b"D" and not (was_there and os.path.lexists(self._root / path)):
+            return Change(path, "deleted")
+        return Change(path, "modified")
+
+    @contextlib.contextmanager
+    def _coded_errors(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (GitError, OSError) as error:
+            cause = f"a snapshot of {self._root} cannot be {verb}: {error}"
+            step = f"check that {self._store} is intact, can be written and has free space"
+            raise AgentError(Ending.SESSION, cause, [step]) from error
+
+
+def _digest(name: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:20]

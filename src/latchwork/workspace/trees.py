@@ -1,0 +1,120 @@
+"""A git directory of our own that holds trees of files, byte for byte.
+
+It has no work tree, index or refs. Contents reach it through `git fast-import`, which knows nothing
+of attributes, filters or hooks, takes no lock, and never collects garbage.
+"""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from latchwork.workspace.git import git
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_CONFIG = b"""\
+[core]
+bare = true
+compression = 1
+fsync = objects
+fsyncMethod = batch
+protectHFS = false
+protectNTFS = false
+[gc]
+auto = 0
+pruneExpire = never
+"""
+_ABANDONED_AFTER = 3600  # seconds
+_RAW_DIFF = re.compile(rb":\d+ (\d+) \w+ (\w+) (\w)\0([^\0]+)\0")
+
+
+class Difference(NamedTuple):
+    mode: bytes  # this and the blob are of the new side
+    blob: bytes
+    status: bytes
+    path: bytes
+
+
+class Trees:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def create(self) -> None:
+        """By hand: unlike `git init`, this is safe to interrupt and to run many times at once."""
+        if (self.folder / "HEAD").exists():
+            return
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("objects/pack", "refs", "sessions"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        replace_file(self.folder / "config", _CONFIG)
+        replace_file(self.folder / "HEAD", b"ref: refs/heads/unused\n")
+
+    async def edit(self, base: str, edits: Iterable[bytes]) -> str:
+        """The tree that `remove`, `put` and `link` make of `base`."""
+        self._sweep()
+        options = ("--quiet", "--done", "--depth=0", "--big-file-threshold=1m")
+        answer = await self._git("fast-import", *options, feed=_import_stream(base, edits))
+        return EMPTY_TREE if answer.startswith(b"missing") else answer.split()[2].decode()
+
+    async def differences(self, old: str, new: str) -> list[Difference]:
+        if old == new:
+            return []
+        raw = await self._git("diff-tree", "-r", "-z", "--no-renames", "--end-of-options", old, new)
+        return [Difference(*fields) for fields in _RAW_DIFF.findall(raw)]
+
+    async def paths(self, tree: str) -> set[bytes]:
+        return set((await self._git("ls-tree", "-r", "-z", "--name-only", "--", tree)).split(b"\0")[:-1])
+
+    async def read(self, tree: str, path: str) -> bytes | None:
+        entry = (await self._git("--literal-pathspecs", "ls-tree", "-z", "--", tree, path)).split(b"\t", 1)
+        if entry[1:] != [os.fsencode(path) + b"\0"] or b" blob " not in entry[0]:
+            return None
+        return await self._git("cat-file", "blob", entry[0].split()[2].decode())
+
+    async def _git(self, *arguments: str, feed: Iterable[bytes] = ()) -> bytes:
+        return await git("--git-dir=.", *arguments, cwd=self.folder, feed=feed)
+
+    def _sweep(self) -> None:
+        """Remove the half-written packs of runs that were killed."""
+        for pack in (self.folder / "objects/pack").glob("tmp_*"):
+            with contextlib.suppress(OSError):
+                if time.time() - pack.stat().st_mtime > _ABANDONED_AFTER:
+                    pack.unlink()
+
+
+def remove(path: bytes) -> bytes:
+    return b"D %s\n" % _quoted(path)
+
+
+def put(path: bytes, mode: bytes, content: bytes) -> tuple[bytes, ...]:
+    return b"M %s inline %s\ndata %d\n" % (mode, _quoted(path), len(content)), content, b"\n"
+
+
+def link(path: bytes, mode: bytes, blob: bytes) -> bytes:
+    return b"M %s %s %s\n" % (mode, blob, _quoted(path))
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, whenever we are killed."""
+    draft = path.with_name(f"tmp_{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _import_stream(base: str, edits: Iterable[bytes]) -> Iterator[bytes]:
+    # A tree can only be built in a commit. A random message keeps two runs' packs from sharing a name.
+    yield b"commit refs/heads/unused\ncommitter <> 0 +0000\ndata 16\n%s\n" % os.urandom(8).hex().encode()
+    if base != EMPTY_TREE:
+        yield link(b"", b"040000", base.encode())
+    yield from edits
+    yield b'ls ""\n\nreset refs/heads/unused\ndone\n'
+
+
+def _quoted(path: bytes) -> bytes:
+    return b'"%s"' % path.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
