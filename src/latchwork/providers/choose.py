@@ -28,6 +28,7 @@ class Choice:
     key_variable: str | None = None  # where the key came from
     default_output_tokens: int | None = None  # the limit sent when a request has none
     effort: str | None = None
+    api_version: str | None = None
 
     @property
     def name(self) -> str:
@@ -67,7 +68,9 @@ def choose_model(settings: ModelSettings, environ: Mapping[str, str], name: str 
     if not key and preset.key_variables and base_url == preset.base_url:
         steps = [f"set {preset.key_variables[0]}", *WAYS_TO_START[1:]]
         raise AgentError(Ending.AUTH, f"{provider}/{model} needs a key, and none is set", steps)
-    return Choice(provider, model, base_url, key, variable, limit, settings.effort if is_main else None)
+    effort = settings.effort if is_main else None
+    version = own_settings.api_version if own_settings else None
+    return Choice(provider, model, base_url, key, variable, limit, effort, version)
 
 
 def open_model(choice: Choice, settings: ModelSettings) -> Model:

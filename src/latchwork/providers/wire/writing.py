@@ -1,0 +1,72 @@
+"""What the three writers of request bodies share: making any history acceptable."""
+
+import hashlib
+import json
+import math
+import re
+from typing import Any
+
+from latchwork.messages import Reply, ToolCall, ToolResult
+
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def encode(body: object) -> bytes:
+    """Compact JSON. A lone surrogate, which no server takes, becomes a question mark."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def is_empty(reply: Reply) -> bool:
+    """Such a reply is left out of requests, since servers refuse an empty turn."""
+    return not (reply.calls or reply.text.strip())
+
+
+def own_form(reply: Reply, model: str) -> Any:
+    return reply.wire_form.data if reply.wire_form and reply.wire_form.model == model else None
+
+
+def filled(text: str) -> str:
+    return text if text and not text.isspace() else "(empty)"
+
+
+def result_text(result: ToolResult) -> str:
+    """For wires with no error flag, where the text must say so."""
+    says_so = result.text[:8].lower().startswith(("error", "agent_e_"))
+    return f"Error: {result.text}" if result.is_error and not says_so else filled(result.text)
+
+
+def fit_id(call_id: str, allowed: re.Pattern[str]) -> str:
+    """An id that this wire would refuse becomes nine letters and digits, which every wire takes."""
+    if allowed.fullmatch(call_id):
+        return call_id
+    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
+
+
+def fit_name(call: ToolCall) -> str:
+    return _NOT_IN_NAMES.sub("_", call.name[:64]) or "unnamed"
+
+
+def arguments_object(call: ToolCall) -> dict[str, Any]:
+    """Broken arguments are replayed as none; the call's result tells the model what was wrong."""
+    try:
+        arguments = _STRICT.decode(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def arguments_text(call: ToolCall) -> str:
+    arguments = arguments_object(call)
+    if arguments and not _SURROGATE_ESCAPE.search(call.arguments):
+        return call.arguments
+    return encode(arguments).decode()
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError("JSON has no such number")
+    return number
+
+
+_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
