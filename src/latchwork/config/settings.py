@@ -28,48 +28,54 @@ class Table(BaseModel):
 
 
 class PriceSettings(Table):
-    input: Price | None = Field(None, description="Input that is not cached.", examples=[3])
-    output: Price | None = Field(None, description="Output, reasoning included.", examples=[15])
-    cache_read: Price | None = Field(None, description="Input read from the cache.", examples=[0.3])
-    cache_write: Price | None = Field(None, description="Input written to the cache.", examples=[3.75])
+    input: Price | None = Field(default=None, description="Input that is not cached.", examples=[3])
+    output: Price | None = Field(default=None, description="Output, reasoning included.", examples=[15])
+    cache_read: Price | None = Field(default=None, description="Input read from the cache.", examples=[0.3])
+    cache_write: Price | None = Field(
+        default=None, description="Input written to the cache.", examples=[3.75]
+    )
 
 
 class ModelSettings(Table):
     name: Annotated[Text | None, NamesModel(), ShortVariable("AGENT_MODEL")] = Field(
-        None,
+        default=None,
         description="PROVIDER/NAME. Unset, the first provider whose key is set.",
         examples=["ollama/qwen3-coder"],
     )
     base_url: Annotated[Url | None, NeedsTrust(), PerProvider(), ShortVariable("AGENT_BASE_URL")] = Field(
-        None,
+        default=None,
         description="Where requests go. Unset, the provider's usual address.",
         examples=["http://localhost:8080/v1"],
     )
     effort: Effort | None = Field(
-        None, description="How hard the model reasons. Each model takes only some levels.", examples=["high"]
+        default=None,
+        description="How hard the model reasons. Each model takes only some levels.",
+        examples=["high"],
     )
     api_key: Annotated[Key | None, NeedsTrust(), Secret(), ShortVariable("AGENT_API_KEY")] = Field(
-        None, description="The key itself. Unset, the provider's usual variable."
+        default=None, description="The key itself. Unset, the provider's usual variable."
     )
     api_key_env: Annotated[VariableName | None, NeedsTrust(), PerProvider()] = Field(
-        None, description="The name of another variable that holds the key.", examples=["WORK_API_KEY"]
+        default=None,
+        description="The name of another variable that holds the key.",
+        examples=["WORK_API_KEY"],
     )
     api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
-        None, description="The api-version to ask of Azure.", examples=["preview"]
+        default=None, description="The api-version to ask of Azure.", examples=["preview"]
     )
     context_window: Annotated[Count | None, PerProvider()] = Field(
-        None,
+        default=None,
         description="Tokens that the model can hold. Unset, from the server or the price table.",
         examples=["128k"],
     )
     max_output_tokens: Annotated[Count | None, PerProvider(), TightenOnly()] = Field(
-        None, description="The longest reply, in tokens.", examples=["16k"]
+        default=None, description="The longest reply, in tokens.", examples=["16k"]
     )
     max_attempts: Annotated[Count, TightenOnly()] = Field(
-        6, description="Tries of one request before giving up."
+        default=6, description="Tries of one request before giving up."
     )
     idle_timeout: Annotated[Duration, TightenOnly()] = Field(
-        300.0, description="How long a reply may stay silent before it is asked for again."
+        default=300.0, description="How long a reply may stay silent before it is asked for again."
     )
     price: Annotated[PriceSettings, NeedsTrust(), PerProvider()] = Field(
         default_factory=PriceSettings,
@@ -78,20 +84,22 @@ class ModelSettings(Table):
 
 
 class LimitSettings(Table):
-    max_iterations: Count = Field(150, description="Model replies in one turn.")
-    max_tokens: Count = Field(20_000_000, description="Input, output and cache tokens in one turn.")
-    timeout: Duration = Field(3600.0, description="Time for one turn.")
-    command_timeout: Duration = Field(600.0, description="Time for one command, other than the check.")
+    max_iterations: Count = Field(default=150, description="Model replies in one turn.")
+    max_tokens: Count = Field(default=20_000_000, description="Input, output and cache tokens in one turn.")
+    timeout: Duration = Field(default=3600.0, description="Time for one turn.")
+    command_timeout: Duration = Field(
+        default=600.0, description="Time for one command, other than the check."
+    )
 
 
 class TestSettings(Table):
     command: Texts = Field(
-        (),
+        default=(),
         description="The check: one command, or a list that must all pass. Unset, it is detected.",
         examples=["pytest -q"],
     )
     max_failures: Annotated[Count, TightenOnly()] = Field(
-        8, description="Red test runs in a row at which the breaker latches."
+        default=8, description="Red test runs in a row at which the breaker latches."
     )
 
 

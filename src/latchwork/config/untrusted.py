@@ -29,8 +29,8 @@ def refuse_overreach(stacks: Stacks, is_suspect: Suspicion, workspace: Path) -> 
 
 
 def _problem(entry: Entry, users: Entry | None, stacks: Stacks, is_suspect: Suspicion) -> str | None:
-    if users and users.value == entry.value and not entry.node.is_list:
-        return None
+    if users and users.value == entry.value and (entry.origin.earlier or entry.node.marker(NamesModel)):
+        return None  # it only repeats the user's own choice
     if entry.node.marker(NeedsTrust):
         return "can be set only by a config that you trust"
     if (rule := entry.node.marker(TightenOnly)) and _loosens(entry, users, rule):

@@ -1,0 +1,154 @@
+"""Writes the files that follow from the code. With --check, only lists those that are out of date.
+
+To add one, write a function that returns its text and name it in GENERATED.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from latchwork.config import declared, markers
+from latchwork.config.declared import Node
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+NOTICE = "Written by scripts/generate.py. Do not edit."
+
+RULES = {
+    markers.NeedsTrust: "needs trust",
+    markers.TightenOnly: "tighten only",
+    markers.NamesModel: "same provider",
+    markers.AddsUp: "adds up",
+    markers.Secret: "secret",
+    markers.PerProvider: "per provider",
+    markers.FixedInSession: "fixed in a session",
+}
+
+
+def example_config() -> str:
+    lines = [
+        "#:schema ./agent.schema.json",
+        f"# {NOTICE}",
+        "# Every setting, with its default or else an example. Copy what you need and remove its `# `.",
+    ]
+    for path, node in declared.listing():
+        if node.is_table:
+            # A free name's table would exist, without its keys, if its heading were live.
+            heading = f"{'# ' if declared.ANY_NAME in path else ''}[{'.'.join(path)}]"
+            lines += ["", heading, *_comment(_description(node))]
+        elif node.marker(markers.Secret):
+            lines += [
+                "",
+                *_comment(f"{path[-1]}: use {declared.variables(path, node)[0]} rather than a file."),
+            ]
+        else:
+            lines += ["", *_comment(_description(node)), f"# {path[-1]} = {json.dumps(_sample(node))}"]
+    return "\n".join(lines) + "\n"
+
+
+def config_schema() -> str:
+    schema = declared.ROOT.base.model_json_schema()
+    definitions = schema.pop("$defs")
+    definitions["Settings"] = schema
+    profiles = {
+        "description": "Sets of settings, each chosen with --profile NAME.",
+        "type": "object",
+        "additionalProperties": {"$ref": "#/$defs/Settings"},
+    }
+    document = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$comment": NOTICE,
+        **schema,
+        "title": "agent.toml",
+        "properties": {**schema["properties"], "profiles": profiles},
+        "$defs": definitions,
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def settings_page() -> str:
+    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    for path, node in declared.listing():
+        if not node.is_table:
+            tables.setdefault(path[:-1], []).append(_setting_row(path, node))
+    lines = [
+        "# Settings",
+        "",
+        f"<!-- {NOTICE} -->",
+        "",
+        "Each can be set in a file or by its variable, and all but secrets with `--set KEY=VALUE`.",
+        "[Configuration](configuration.md) explains the layers, the forms of values and the rules.",
+    ]
+    for path, rows in tables.items():
+        lines += ["", f"## `[{'.'.join(path)}]`" if path else "## Top level", ""]
+        if about := _description(declared.find(path)):
+            lines += [about, ""]
+        lines += markdown_table(["Key", "Default", "Meaning", "Variable", "Rules"], rows)
+    return "\n".join(lines) + "\n"
+
+
+def markdown_table(heading: list[str], rows: Iterable[list[str]]) -> list[str]:
+    every_row = [heading, ["---"] * len(heading), *rows]
+    return ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in every_row]
+
+
+def _setting_row(path: tuple[str, ...], node: Node) -> list[str]:
+    default = node.written(node.default)
+    return [
+        f"`{'.'.join(path)}`",
+        "" if default in (None, []) else f"`{json.dumps(default).strip(chr(34))}`",
+        _description(node),
+        ", ".join(f"`{name}`" for name in declared.variables(path, node)),
+        ", ".join(words for marker, words in RULES.items() if node.marker(marker)),
+    ]
+
+
+def _description(node: Node) -> str:
+    text = (node.info and node.info.description) or ""
+    if get_origin(node.base) is Literal:
+        text += f" One of: {', '.join(get_args(node.base))}."
+    return text.strip()
+
+
+def _sample(node: Node) -> object:
+    if node.info and node.info.examples:
+        return node.info.examples[0]
+    if node.default is not None:
+        return node.written(node.default)
+    return [] if node.is_list else "..."
+
+
+def _comment(text: str) -> list[str]:
+    return [f"## {text}"] if text else []
+
+
+GENERATED: dict[str, Callable[[], str]] = {
+    "config/agent.toml": example_config,
+    "config/agent.schema.json": config_schema,
+    "docs/settings.md": settings_page,
+}
+
+
+def out_of_date() -> list[str]:
+    return [
+        name
+        for name, render in GENERATED.items()
+        if not (REPOSITORY / name).exists() or (REPOSITORY / name).read_text(encoding="utf-8") != render()
+    ]
+
+
+def main(arguments: list[str]) -> int:
+    if arguments not in ([], ["--check"]):
+        print(__doc__, file=sys.stderr)
+        return 2
+    stale = out_of_date()
+    for name in stale:
+        if not arguments:
+            (REPOSITORY / name).write_text(GENERATED[name](), encoding="utf-8")
+        print(f"out of date: {name}" if arguments else f"wrote {name}")
+    return 1 if arguments and stale else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
