@@ -26,6 +26,7 @@ def test_a_file_loads_however_it_was_saved_and_is_not_rewritten(place, data):
 
 BAD_FILES = {
     "line 2": "[model]\napi_key = sk-secret",
+    "no-break space": "limits.timeout =\xa05",
     "straight quotes": "model.name = \u201csk-secret\u201d",
     "limits.max_iteration is not a setting; the nearest is limits.max_iterations": "limits.max_iteration = 1",
     "the nearest is limits.timeout": "[limts]\ntimeout = 1",

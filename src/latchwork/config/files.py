@@ -20,6 +20,11 @@ PYPROJECT = "pyproject.toml"
 # tomllib takes quadratic time and memory in the parts of one dotted key.
 _DEEP_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
 _OUR_TABLE = r"""(?m)^[ \t\[]*+tool[ \t]*\.[ \t]*["']?agent["']?[ \t]*[\].=]"""
+# What a copy from a web page brings along, and the eye does not catch.
+_PASTED = {
+    "= *[\u2018\u201c]": "use straight quotes, not curly ones",
+    "\xa0": "the file holds a no-break space, which TOML does not take for a space",
+}
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "; use straight quotes, not curly ones" if re.search("= *[\u2018\u201c]", text) else ""
+        hint = "".join(f"; {advice}" for pattern, advice in _PASTED.items() if re.search(pattern, text))
         raise _unusable(path, f"it is not valid TOML: {str(error)[-200:]}{hint}") from None
     except RecursionError:
         raise _unusable(path, "it is nested too deeply") from None

@@ -61,7 +61,7 @@ class ModelSettings(Table):
         examples=["WORK_API_KEY"],
     )
     api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
-        default=None, description="The api-version to ask of Azure.", examples=["preview"]
+        default=None, description="The API version to ask of Azure or Anthropic.", examples=["preview"]
     )
     context_window: Annotated[Count | None, PerProvider()] = Field(
         default=None,
