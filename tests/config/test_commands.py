@@ -1,3 +1,4 @@
+import io
 import json
 import re
 
@@ -33,6 +34,13 @@ def test_config_as_json_gives_value_layer_and_source(place, capsys):
     show_config(place.workspace, Given(sets=["limits.max_tokens=4M"]), as_json=True)
     setting = json.loads(capsys.readouterr().out)["settings"]["limits.max_tokens"]
     assert setting == {"value": 4_000_000, "layer": "flag", "source": "--set"}
+
+
+def test_config_escapes_what_an_ascii_terminal_cannot_show(place, monkeypatch):
+    output = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(output, "ascii", write_through=True))
+    show_config(place.workspace, Given(sets=["tests.command=café"]), as_json=False)
+    assert b"caf\\xe9" in output.getvalue()
 
 
 def test_the_starter_loads_untrusted_as_written_and_with_its_lines_switched_on(place):

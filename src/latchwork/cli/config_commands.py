@@ -116,4 +116,5 @@ def _one_line(text: str) -> str:
 
 
 def _say(line: str) -> None:
-    sys.stdout.write(_one_line(line) + "\n")
+    encoding = sys.stdout.encoding  # ASCII, in some containers
+    sys.stdout.write(_one_line(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
