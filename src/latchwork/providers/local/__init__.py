@@ -1,0 +1,1 @@
+"""A model that runs on this machine, in an engine process of our own."""

@@ -1,0 +1,82 @@
+"""Each wire against a server that we did not write."""
+
+import contextlib
+import socket
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import httpx
+import pytest
+
+from latchwork.config.settings import ModelSettings
+from latchwork.errors import Ending
+from latchwork.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
+from latchwork.providers.base import ProviderError
+from latchwork.providers.choose import choose_model, open_model
+from tests.models.support import QUESTION, Heard, eventually
+from tests.support.programs import needs
+
+pytestmark = [pytest.mark.model, pytest.mark.anyio, needs("llama-server")]
+
+
+@pytest.fixture(scope="module")
+def server_url(tiny_gguf):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/v1"
+    template = Path(__file__).with_name("chatml_tools.jinja")
+    options = f"--offline --host 127.0.0.1 --port {port} --ctx-size 2048 --parallel 1 --temp 0 --jinja"
+    command = ["llama-server", "--model", tiny_gguf, "--chat-template-file", template, *options.split()]
+
+    def is_ready():
+        assert server.poll() is None, "llama-server stopped"
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health", trust_env=False).is_success
+        return False
+
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as server:
+        try:
+            eventually(is_ready)
+            yield url
+        finally:
+            server.kill()
+
+
+@pytest.fixture(params=["openai-compatible", "anthropic", "openai"])
+async def model(request, server_url):
+    settings = ModelSettings(name=f"{request.param}/tiny", base_url=server_url)
+    async with contextlib.aclosing(open_model(choose_model(settings, {}), settings)) as opened:
+        yield opened
+
+
+async def test_a_reply_streams_with_its_usage(model):
+    heard = Heard()
+
+    reply = await model.send(QUESTION, heard)
+
+    assert "Paris" in reply.text
+    assert len(heard.fragments) > 1
+    assert "".join(heard.fragments) == reply.text
+    assert reply.usage.prompt_tokens > 0 < reply.usage.output_tokens
+    assert not reply.usage.estimated
+
+
+async def test_a_tool_result_reaches_the_model(model):
+    tool = ToolSpec("look_up", "Look it up.", {"type": "object", "properties": {"what": {"type": "string"}}})
+    call = Reply(calls=(ToolCall("call_1", "look_up", '{"what": "France"}'),))
+
+    async def prompt_tokens(result):
+        messages = (*QUESTION.messages, call, ToolResult("call_1", "look_up", result))
+        reply = await model.send(replace(QUESTION, messages=messages, tools=(tool,)), Heard())
+        return reply.usage.prompt_tokens
+
+    assert await prompt_tokens("Paris" + " word" * 20) == await prompt_tokens("Paris") + 20
+
+
+async def test_a_prompt_past_the_window_is_an_overflow(model):
+    with pytest.raises(ProviderError) as caught:
+        await model.send(Request("", (UserMessage(" word" * 3000),)), Heard())
+
+    assert caught.value.ending is Ending.CONTEXT_OVERFLOW
