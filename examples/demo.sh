@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Has a small embedded model turn the red tests of leap-year/ green, in a scratch copy. Needs no key.
+# The first run downloads 3.4 GB. Arguments go to `agent run`.
+set -euo pipefail
+root="$(cd "$(dirname "$0")/.." && pwd)"
+
+"$root/scripts/venv.sh" local
+export PATH="$root/.venv/bin:$PATH"
+
+scratch="$(mktemp -d)/leap-year"
+cp -R "$root/examples/leap-year" "$scratch"
+echo "working in $scratch" >&2
+
+exec agent run -C "$scratch" --model local/HuggingFaceTB/SmolLM2-1.7B-Instruct --max-iterations 10 "$@" \
+    "Create leap.py with a function is_leap(year) for the Gregorian calendar."
