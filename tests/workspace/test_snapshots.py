@@ -189,10 +189,11 @@ async def test_a_file_stays_watched_once_ignored_even_after_a_resume(root, store
 async def test_dropping_an_ignore_rule_never_makes_an_old_file_added(root, store, shots, in_repository):
     (commit if in_repository else write)(root, {".gitignore": ".env\ndata/\n"})
     write(root, dict.fromkeys([".env", "only/.env", "mixed/.env", "mixed/a", "data/deep/db"], "secret"))
+    (root / "empty/too").mkdir(parents=True)
     old = await shots.take()
-    write(root, {".gitignore": "", "only/new.py": ""})
+    write(root, {".gitignore": "", "only/new.py": "", "empty/too/new.py": ""})
     resumed = Snapshots(root, store, "one")
-    expected = {".gitignore": "modified", "only/new.py": "added"}
+    expected = {".gitignore": "modified", "only/new.py": "added", "empty/too/new.py": "added"}
     assert await since(resumed, old) == expected
     write(root, {".env": "edited"})
     assert await since(resumed, old) == expected | {".env": "modified"}

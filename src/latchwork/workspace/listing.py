@@ -20,10 +20,14 @@ CACHE_FILES = ("node_modules", ".venv", ".coverage", ".coverage.*", "*.pyc", ".e
 _EXCLUDES = [f"--exclude={name}/" for name in CACHE_FOLDERS] + [f"--exclude={name}" for name in CACHE_FILES]
 # A file that shows a folder to be generated: one inside it, or a build file beside it.
 _CACHE_SIGN = re.compile(rb"\0\? ([^\0]+/)(?:CACHEDIR\.TAG|pyvenv\.cfg)(?=\0)")
-_BUILD_FILE = re.compile(rb"(Cargo\.toml|pom\.xml|build\.gradle(?:\.kts)?)\0")
-_ENTRY = re.compile(rb"\0[^?] \d+ \w+ \d\t([^\0]+)")
+_BUILD_FOLDERS = {
+    b"Cargo.toml": b"target/",
+    b"pom.xml": b"target/",
+    b"build.gradle": b"build/",
+    b"build.gradle.kts": b"build/",
+}
 _UNTRACKED = re.compile(rb"\0\? ([^\0]+)")
-_SUBMODULE = re.compile(rb"\0[^?] 160000 \w+ \d\t([^\0]+)")
+_SUBMODULE = re.compile(rb" 160000 \w{40,} \d\t([^\0]+)")
 # Listing reads a repository's config, which must not make it run a program or fetch.
 _PASSIVE = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
 
@@ -110,11 +114,12 @@ def _unless_failed(result: bytes | BaseException) -> bytes:
 
 def _parse(entries: bytes, ignored: bytes) -> tuple[Listing, set[bytes]]:
     """The listing, and the folders that git did not enter because they are repositories."""
-    generated = tuple(_generated_folders(entries))
-    untracked = {path for path in _UNTRACKED.findall(entries) if not path.startswith(generated)}
+    others = _UNTRACKED.findall(entries)
+    generated = tuple(_generated_folders(entries)) if others else ()
+    untracked = {path for path in others if not path.startswith(generated)}
     nested = {path for path in untracked if path.endswith(b"/")}
     files = untracked - nested
-    files.update(_ENTRY.findall(entries))
+    files.update([entry.partition(b"\t")[2] for entry in entries.split(b"\0") if entry[:1] not in b"?"])
     nested.update(path + b"/" for path in _SUBMODULE.findall(entries))
     # Git also names a folder that no rule matches if all that it holds is ignored.
     names = set(ignored.split(b"\0")[:-1])
@@ -125,11 +130,12 @@ def _parse(entries: bytes, ignored: bytes) -> tuple[Listing, set[bytes]]:
 
 def _generated_folders(entries: bytes) -> Iterator[bytes]:
     yield from _CACHE_SIGN.findall(entries)
-    for match in _BUILD_FILE.finditer(entries):
-        entry = entries[entries.rfind(b"\0", 0, match.start()) + 1 : match.start()]
-        folder = entry[2:] if entry.startswith(b"?") else entry.partition(b"\t")[2]
-        if not folder or folder.endswith(b"/"):
-            yield folder + (b"build/" if b"gradle" in match[1] else b"target/")
+    for build_file, generated in _BUILD_FOLDERS.items():
+        for before in entries.split(build_file + b"\0")[:-1]:
+            entry = before.rpartition(b"\0")[2]
+            folder = entry[2:] if entry.startswith(b"?") else entry.partition(b"\t")[2]
+            if not folder or folder.endswith(b"/"):
+                yield folder + generated
 
 
 def parents(path: bytes) -> Iterator[bytes]:

@@ -91,8 +91,8 @@ class Shell:
         left_running = not timed_out and (exit_code is None or running.lingers)
         if not running.drained.done():
             running.output.start_log()
-        if not left_running and running in self._live:
-            self._live.remove(running)
+        # Forget process sessions once they are empty: their numbers will be given out again.
+        self._live = [live for live in self._live if not live.exited.done() or live.lingers]
         output, duration = running.output, time.monotonic() - started
         return CommandResult(exit_code, output.text(), timed_out, duration, output.log, left_running)
 

@@ -78,11 +78,12 @@ class Trees:
         return await git("--git-dir=.", *arguments, cwd=self.folder, feed=feed)
 
     def _sweep(self) -> None:
-        """Remove the half-written packs of runs that were killed."""
-        for pack in (self.folder / "objects/pack").glob("tmp_*"):
-            with contextlib.suppress(OSError):
-                if time.time() - pack.stat().st_mtime > _ABANDONED_AFTER:
-                    pack.unlink()
+        """Remove the half-written files of runs that were killed."""
+        for pattern in ("objects/pack/tmp_*", "tmp_*", "fast_import_crash_*"):
+            for litter in self.folder.glob(pattern):
+                with contextlib.suppress(OSError):
+                    if time.time() - litter.stat().st_mtime > _ABANDONED_AFTER:
+                        litter.unlink()
 
 
 def remove(path: bytes) -> bytes:
