@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from latchwork.checks.project_files import MAX_READS, Project
 from latchwork.workspace.environment import user_environment
@@ -71,10 +71,18 @@ def _start_folder(project: Project, test: PurePosixPath) -> str:
 
 def _pytest(project: Project) -> str:
     python = _interpreter(project)
-    script = _which(project, "pytest") if python in ("python", "python3") else None
-    if script and re.search("/(pipx|uv/tools|Cellar)/", os.path.realpath(script)):
-        return "pytest"  # installed as a tool, it belongs to no interpreter on PATH
+    if python in ("python", "python3") and _pytest_stands_apart(project, python):
+        config = project.read(pytest_config(project) or "")
+        return "pytest" if "pythonpath" in config else "pytest -o pythonpath=."
     return f"{python} -m pytest"  # as a module it finds the project's code without an install
+
+
+def _pytest_stands_apart(project: Project, python: str) -> bool:
+    """Whether the pytest on PATH lives in a virtualenv that is not `python`'s, as pipx installs it."""
+    script, interpreter = _which(project, "pytest"), _which(project, python)
+    if not script or (interpreter and Path(interpreter).with_name("pytest").exists()):
+        return False
+    return (Path(script).resolve().parent.parent / "pyvenv.cfg").exists()
 
 
 def _interpreter(project: Project) -> str:

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from latchwork.errors import AgentError
 from latchwork.text import read_text
 
 MAX_READS = 300  # files opened in search of one kind of test
@@ -27,8 +26,8 @@ class Project:
     def read(self, name: str) -> str:
         """The file's text, or nothing if it is missing or unreadable."""
         try:
-            return read_text(self.root / name, _MAX_BYTES).replace("\r\n", "\n") if self.first(name) else ""
-        except (AgentError, OSError, ValueError):
+            return read_text(self.root / name, _MAX_BYTES) if self.first(name) else ""
+        except (OSError, ValueError):
             return ""
 
     @cached_property
@@ -56,7 +55,6 @@ class Project:
         try:
             with os.scandir(self.root / folder) as entries:
                 limit = _MAX_FOLDER_ENTRIES if folder else 3 * _MAX_ENTRIES
-                listed = sorted(islice(entries, limit), key=lambda entry: entry.name)
+                return sorted(islice(entries, limit), key=lambda entry: entry.name)
         except OSError:
             return []
-        return listed

@@ -1,6 +1,7 @@
 """Recognising test runners in a shell line."""
 
 import re
+from itertools import pairwise
 
 from latchwork.workspace.shell_syntax import MAX_NESTING, SimpleCommand, simple_commands, skip_options
 
@@ -89,7 +90,7 @@ def _runner(program: str, arguments: Argv) -> str | None:
 
 def _gradle_tests(arguments: Argv) -> bool:
     tasks = [word.rpartition(":")[2] for word in arguments if not word.startswith("-")]
-    excluded = any(pair == ("-x", "test") for pair in zip(arguments, arguments[1:], strict=False))
+    excluded = ("-x", "test") in pairwise(arguments)
     return not excluded and any(task in ("test", "check", "build") or task.endswith("Test") for task in tasks)
 
 
@@ -97,7 +98,7 @@ def _runs_test_task(program: str, arguments: Argv) -> bool:
     if program == "make":
         targets = [
             word
-            for before, word in zip(("", *arguments), arguments, strict=False)
+            for before, word in pairwise(("", *arguments))
             if before not in ("-C", "-f") and "=" not in word
         ]
         return any(target == "check" or _TEST_TASK.fullmatch(target) for target in targets)
@@ -122,6 +123,8 @@ def _launched(program: str, arguments: Argv) -> Argv:
         words = skip_options(arguments, _PYTHON_OPTIONS)
         valued = _PYTHON_OPTIONS.removeprefix("-p ") if program == "coverage" else _PYTHON_OPTIONS
         return skip_options(words[1:], valued) if words[:1] == ("run",) else ()
+    if program in ("sh", "bash"):  # a wrapper that lost its executable bit
+        return arguments if arguments and _program(arguments[0]) in ("mvn", "gradle") else ()
     if program == "uvx":
         return skip_options(arguments, _PYTHON_OPTIONS)
     if program in ("npx", "bunx", "pnpx", "node", "c8", "nyc", "xvfb-run"):
