@@ -4,6 +4,7 @@ Proxies are chosen here because httpx sends loopback through them, and cannot re
 """
 
 import ipaddress
+import itertools
 import os
 import ssl
 from collections.abc import Iterator, Mapping
@@ -54,7 +55,7 @@ def find_proxy(choice: Choice, environ: Mapping[str, str]) -> tuple[str, str] | 
 
 
 def connection_error(error: Exception, choice: Choice) -> ProviderError:
-    chain = list(_causes(error))
+    chain = list(itertools.islice(_causes(error), 20))
     meta = {"model": choice.name}
     if bad := next((each for each in chain if isinstance(each, ssl.SSLCertVerificationError)), None):
         cause = f"the certificate of {choice.host} is not trusted: {bad.verify_message}"

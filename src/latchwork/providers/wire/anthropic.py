@@ -143,7 +143,8 @@ class ReplyReader(Reader):
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         # Later counts are running totals, not additions.
         self._counts |= {name: count(counts, name) for name in names if count(counts, name)}
-        usage = Usage(*(self._counts.get(name, 0) for name in names))
+        fresh, output, read, written = (self._counts.get(name, 0) for name in names)
+        usage = Usage(fresh, output, read, written)
         self.usage = usage if usage.prompt_tokens else None
 
     def _end(self) -> None:

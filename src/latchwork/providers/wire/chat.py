@@ -105,6 +105,12 @@ class ReplyReader(Reader):
         self._reasoning_field: str | None = None
         self._details: list[tuple[Json, list[str]]] = []
         self._refused = False
+        self._finish: StopReason | None = None
+
+    def feed(self, data: str) -> None:
+        super().feed(data)
+        if self.exhausted:
+            self.stop = self._finish
 
     def reply(self) -> Reply:
         reply = super().reply()
@@ -116,11 +122,13 @@ class ReplyReader(Reader):
     def _take(self, event: Json) -> None:
         choice = (event.get("choices") or [{}])[0]
         self._count(event.get("usage") or choice.get("usage") or (event.get("x_groq") or {}).get("usage"))
+        size = self.size
         self._take_delta(choice.get("delta") or {})
+        if self.size != size:
+            self.stop = None  # more after a finish reason: it takes another, or [DONE], to end the reply
         if reason := choice.get("finish_reason"):
-            self.stop = None  # a failure overrides an earlier ending
             stop = stop_reason(str(reason).partition(":")[0], _STOPS)
-            self.stop = "refusal" if self._refused else stop
+            self.stop = self._finish = "refusal" if self._refused else stop
 
     def _take_delta(self, delta: Json) -> None:
         if name := next((name for name in ("reasoning_content", "reasoning") if delta.get(name)), None):

@@ -18,6 +18,12 @@ MIN_OUTPUT_TOKENS = 16
 
 _ID = re.compile(r"[!-~]{1,64}")
 _CALL_FIELDS = ("call_id", "name", "arguments")
+_PLAIN_MESSAGE: Json = {
+    "type": "message",
+    "role": "assistant",
+    "status": "completed",
+    "content": [{"type": "output_text", "annotations": []}],
+}
 _STOPS: dict[str, StopReason] = {
     "max_output_tokens": "length",
     "reasoning_deadline_exceeded": "length",
@@ -59,7 +65,7 @@ def _items(request: Request, model: str) -> Iterator[Json]:
         elif not isinstance(message, Reply):
             yield {"role": "user", "content": writing.filled(message.text)}
         elif not writing.is_empty(message):
-            plain = {"type": "message", "id": f"msg_{position}", "role": "assistant", "status": "completed"}
+            plain = _PLAIN_MESSAGE | {"id": f"msg_{position}"}
             yield from _reply_items(message, writing.own_form(message, model) or [plain])
 
 
@@ -70,10 +76,10 @@ def _reply_items(reply: Reply, layout: list[Json]) -> list[Json]:
         if item["type"] == "function_call":
             if call := next(calls, None):
                 items.append(item | call)
-        elif item["type"] == "reasoning" or "content" in item:
+        elif item["type"] == "reasoning" or "text" in item["content"][0]:
             items.append(item)
         elif reply.text.strip():
-            items.append(item | {"content": [{"type": "output_text", "text": reply.text, "annotations": []}]})
+            items.append(item | {"content": [item["content"][0] | {"text": reply.text}]})
     items.extend(calls)
     while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
         items.pop()
@@ -182,13 +188,19 @@ class ReplyReader(Reader):
             return None
         if self._text and not self._parts():
             return None
-        left_out = {
-            "reasoning": (),
-            "function_call": _CALL_FIELDS,
-            "message": ("content",) if len(self._parts()) == 1 else (),
-        }
-        return [
-            {key: value for key, value in item.items() if key not in left_out[item["type"]]}
-            for item in self._items
-            if item["type"] in left_out and (item["type"] != "message" or item.get("content"))
-        ]
+        layout = []
+        for item in self._items:
+            if item["type"] == "reasoning":
+                layout.append(item)
+            elif item["type"] == "function_call":
+                layout.append(_without(item, *_CALL_FIELDS))
+            elif item["type"] == "message" and item.get("content"):
+                only_text = len(self._parts()) == 1
+                layout.append(
+                    item | {"content": [_without(item["content"][0], "text")]} if only_text else item
+                )
+        return layout
+
+
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}

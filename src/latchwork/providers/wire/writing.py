@@ -49,18 +49,22 @@ def fit_name(call: ToolCall) -> str:
 
 def arguments_object(call: ToolCall) -> dict[str, Any]:
     """Broken arguments are replayed as none; the call's result tells the model what was wrong."""
-    try:
-        arguments = _STRICT.decode(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
+    return _parse_object(call.arguments) or {}
 
 
 def arguments_text(call: ToolCall) -> str:
-    arguments = arguments_object(call)
-    if arguments and not _SURROGATE_ESCAPE.search(call.arguments):
+    arguments = _parse_object(call.arguments)
+    if arguments is not None and not _SURROGATE_ESCAPE.search(call.arguments):
         return call.arguments
-    return encode(arguments).decode()
+    return encode(arguments or {}).decode()
+
+
+def _parse_object(text: str) -> dict[str, Any] | None:
+    try:
+        value = _STRICT.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _finite(literal: str) -> float:

@@ -1,0 +1,60 @@
+"""Request bodies against the types in the vendors' own SDKs."""
+
+import collections.abc
+import importlib
+import types
+import typing
+
+import pytest
+import typing_extensions
+
+from latchwork.messages import Reply, ToolCall, ToolResult, UserMessage
+from tests.support.server import call, calls, say
+from tests.support.server_clients import connect
+
+pytestmark = pytest.mark.anyio
+
+BODY_TYPES = {
+    "anthropic": "anthropic.types.message_create_params.MessageCreateParamsStreaming",
+    "openai": "openai.types.responses.response_create_params.ResponseCreateParamsStreaming",
+    "azure": "openai.types.chat.completion_create_params.CompletionCreateParamsStreaming",
+}
+
+
+def fits(value, kind):
+    """Stricter than pydantic on these types, which checks iterables lazily and lets unknown keys by."""
+    origin, inner = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in (typing.Required, typing.NotRequired, typing.Annotated):
+        return fits(value, inner[0])
+    if origin in (typing.Union, types.UnionType):
+        return any(fits(value, each) for each in inner)
+    if origin is typing.Literal:
+        return value in inner
+    if typing_extensions.is_typeddict(kind):
+        return isinstance(value, dict) and fits_fields(value, kind)
+    if origin in (list, collections.abc.Iterable) or getattr(origin, "__name__", "") == "SequenceNotStr":
+        return isinstance(value, list) and all(fits(each, inner[0]) for each in value)
+    return isinstance(value, origin)
+
+
+def fits_fields(value, kind):
+    fields = typing.get_type_hints(kind, include_extras=True)
+    required = {name for name, field in fields.items() if typing.get_origin(field) is typing.Required}
+    return required <= set(value) <= set(fields) and all(fits(value[key], fields[key]) for key in value)
+
+
+@pytest.mark.parametrize("provider", BODY_TYPES)
+async def test_a_full_request_fits_the_vendors_types(provider):
+    module, _, name = BODY_TYPES[provider].rpartition(".")
+    kind = getattr(importlib.import_module(module), name)
+    history = [
+        Reply("Earlier.", (ToolCall("c1", "read_file", "{}"),)),
+        ToolResult("c1", "read_file", "x", True),
+    ]
+    step = calls(call("read_file", path="a"), text="Now.", thinking=None if provider == "azure" else "why")
+    async with connect(provider, step, say("ok"), model="claude-opus-5-6", effort="high") as client:
+        reply = await client.send(*history)
+        history += [reply, ToolResult(reply.calls[0].id, "read_file", "y"), UserMessage("A reminder.")]
+        await client.send(*history, max_output_tokens=100, cache_key="session")
+    assert fits(client.body, kind)
+    assert not fits(client.body | {"tools": [{"nmae": "x"}]}, kind)
