@@ -94,6 +94,7 @@ def test_openais_key_is_not_sent_to_a_compatible_server():
     assert choose(environ, api_key_env="WORK_KEY", **settings).key == "work"
 
 
-def test_choosing_and_pricing_import_neither_httpx_nor_the_price_package():
-    code = "import sys, latchwork.providers.prices; print({'httpx', 'genai_prices'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_only_the_client_imports_httpx_and_nothing_imports_what_a_run_does_not_need():
+    show = "print(sorted({'httpx', 'click', 'genai_prices'} & set(sys.modules)))"
+    code = f"import sys, latchwork.providers.prices; {show}; import latchwork.providers.client; {show}"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n['httpx']\n"
