@@ -56,14 +56,14 @@ async def _gather(shell: Shell, invocation: Invocation, folder: Path, timeout: f
     stream = OutputStream(verbose_go="GOFLAGS" in env and "go" in invocation.runners and keeps_go_flags)
     statuses = folder / "statuses"
     result = await shell.run(invocation.observed(statuses), timeout=timeout, env=env, on_output=stream.feed)
-    recorded = await asyncio.to_thread(read_reports, folder, shell.root)
+    reports = await asyncio.to_thread(read_reports, folder, shell.root)
+    recorded = [report for report in reports if invocation.may_start(report.runner)]
     # Tests can print anything, other runners' output included, so a recorded report has the last word.
     hooked = {report.runner for report in recorded}
-    expects_any = not invocation.runners or OTHER in invocation.runners
     printed = [
         report
         for report in stream.finish()
-        if report.runner not in hooked and (expects_any or report.runner in invocation.runners)
+        if report.runner not in hooked and invocation.may_start(report.runner)
     ]
     return Evidence(invocation, result, _read_statuses(statuses), recorded, printed)
 

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from latchwork.checks.runners import runner_of
+from latchwork.checks.runners import OTHER, runner_of
 from latchwork.workspace.shell_syntax import SimpleCommand, simple_commands
 
 _ALWAYS_SUCCEED = {"tail", "head", "cat", "tee", "true", ":", "echo", "printf", "sort", "wc", "sed", "cut"}
@@ -35,6 +35,10 @@ class Invocation:
     @property
     def observable(self) -> bool:
         return all(subject.position is not None for subject in self.subjects)
+
+    def may_start(self, runner: str) -> bool:
+        """False if only a test could have started `runner`: the line names others."""
+        return not self.runners or not self.runners.isdisjoint({runner, OTHER})
 
     def observed(self, statuses: Path) -> str:
         """The command, made to note the status of each subject in `statuses` where it would be lost."""

@@ -48,7 +48,7 @@ class SimpleCommand:
     parsed: bool = True  # False: source that could not be read, whole in argv[0]; it may run anything
     decides: bool = True  # its failure would show in the line's exit status
     shown: bool = True  # its output is neither piped nor sent to a file
-    position: int | None = None  # byte offset of it or its wrappers in the line; None in an inner script
+    position: int | None = None  # byte offset in the line at which a prefix command could go, if any
 
     @property
     def program(self) -> str:
@@ -180,9 +180,8 @@ def _command(node: Node, source: bytes, place: _Place, redirects: list[Node]) ->
     if not words:
         return
     place = replace(place, shown=place.shown and not any(map(_diverts_output, redirects)))
-    keywords = ("time", "-p", "exec")  # nothing can be put in front of these
-    start = next((word.start for word in words if word.text not in keywords), None)
-    commands = list(_unwrap(words, place, None if place.depth else start))
+    is_plain = not place.depth and words[0].text not in ("time", "exec", "coproc")
+    commands = list(_unwrap(words, place, words[0].start if is_plain else None))
     yield from commands
     if commands[-1].program in _SHELLS:
         for script in _fed_scripts(redirects, source):

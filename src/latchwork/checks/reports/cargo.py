@@ -15,7 +15,7 @@ _OUTCOMES = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 
 class CargoReader(Reader):
     runner = "cargo"
-    wakes_on = re.compile(r" Running |running \d+ test|test result: |error: (test failed|could not compile)")
+    wakes_on = (" Running ", "running ", "test result: ", "error: test failed", "could not compile")
 
     def __init__(self) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ class _Package:
 
 class GoReader(Reader):
     runner = "go"
-    wakes_on = re.compile(r'=== RUN|--- FAIL|(ok  |FAIL|\?   )\t|"Action":')
+    wakes_on = ("=== RUN", "--- FAIL", "ok  \t", "FAIL\t", "?   \t", '"Action":')
 
     def __init__(self, verbose: bool = False) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ _TOTALS = re.compile(r"(\d{1,9}) tests? completed, (\d{1,9}) failed(?:, (\d{1,9}
 
 class GradleReader(Reader):
     runner = "gradle"
-    wakes_on = re.compile(r"> Task :| FAILED|tests? completed, ")
+    wakes_on = ("> Task :", " FAILED", " completed, ")
     _ran = False
     _idle = False
 

@@ -9,7 +9,7 @@ _FILE = re.compile(r" ?(PASS|FAIL) +(.+?)(?: \([\d.]+ m?s\))?")
 
 class JestReader(Reader):
     runner = "jest"
-    wakes_on = re.compile(r"FAIL |Test Suites: ")
+    wakes_on = ("FAIL ", "Test Suites: ")
     _file = ""
     _suites_ok = True
 

@@ -13,7 +13,7 @@ _FAILURE = re.compile(r"\[ERROR\] {3}([\w$]+[.>][\w$.>]+)(.*)")
 
 class MavenReader(Reader):
     runner = "maven"
-    wakes_on = re.compile(r"Tests run: |No tests to run|Tests are skipped")
+    wakes_on = ("Tests run: ", "No tests to run", "Tests are skipped")
 
     def read(self, line: str) -> None:
         if totals := _TOTALS.fullmatch(line):

@@ -11,7 +11,7 @@ _TOTAL = re.compile(r"(?:#|\u2139) (pass|fail|cancelled) (\d{1,9})")
 
 class NodeReader(Reader):
     runner = "node"
-    wakes_on = re.compile(r"not ok \d|(#|\u2139) pass \d")
+    wakes_on = ("not ok ", "# pass ", "\u2139 pass ")
     _passed = 0
     _in_failures = False
 

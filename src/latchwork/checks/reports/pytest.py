@@ -11,7 +11,7 @@ _OUTCOMES = ("passed", "failed", "skipped", "deselected", "error", "no tests ran
 
 class PytestReader(Reader):
     runner = "pytest"
-    wakes_on = re.compile(r"test session starts|short test summary| in \d+\.\d+s")
+    wakes_on = ("test session starts", "short test summary", "ed in ", " error", " warning", "no tests ran")
     _in_summary = False
 
     def read(self, line: str) -> None:

@@ -51,7 +51,7 @@ class Reader:
     """Fills a report from a runner's output, a line at a time."""
 
     runner: ClassVar[str]
-    wakes_on: ClassVar[re.Pattern[str]]  # output is not worth reading before this is found in it
+    wakes_on: ClassVar[tuple[str, ...]]  # output is not worth reading before one of these is in it
 
     def __init__(self) -> None:
         self.report = Report(self.runner)

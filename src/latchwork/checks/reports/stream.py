@@ -42,10 +42,10 @@ class OutputStream:
         for reader in self._awake:
             _show(reader, text)
         for reader in list(self._asleep):
-            if found := reader.wakes_on.search(text):
+            if found := [text.index(cue) for cue in reader.wakes_on if cue in text]:
                 self._asleep.remove(reader)
                 self._awake.append(reader)
-                _show(reader, text[text.rfind("\n", 0, found.start()) + 1 :])
+                _show(reader, text[text.rfind("\n", 0, min(found)) + 1 :])
 
 
 def _show(reader: Reader, text: str) -> None:

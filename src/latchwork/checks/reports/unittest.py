@@ -12,7 +12,7 @@ _RULE = "=" * 70
 
 class UnittestReader(Reader):
     runner = "unittest"
-    wakes_on = re.compile(rf"{_RULE}|Ran \d+ test")
+    wakes_on = (_RULE, "Ran ")
     _previous = ""
     _failing = ""
     _ran: int | None = None

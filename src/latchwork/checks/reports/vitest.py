@@ -10,7 +10,7 @@ _TOTAL = re.compile(r" +(Test Files|Tests|Errors)  (\d+ [a-z].*|no tests)")
 
 class VitestReader(Reader):
     runner = "vitest"
-    wakes_on = re.compile(r"⎯ Failed | Test Files  ")
+    wakes_on = ("⎯ Failed ", " Test Files  ")
 
     def read(self, line: str) -> None:
         if failure := _FAILURE.fullmatch(line):
