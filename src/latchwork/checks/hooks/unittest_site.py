@@ -25,7 +25,7 @@ def _report_unittest(folder: str) -> None:
 
     descriptor = tempfile.mkstemp(".jsonl", dir=folder)[0]
     encode, write_bytes = json.JSONEncoder().encode, os.write
-    outermost: list[object] = []  # tests may run suites of their own
+    outermost: list[Any] = []  # tests may run suites of their own
 
     def write(**event: object) -> None:
         write_bytes(descriptor, (encode(event) + "\n").encode())
