@@ -1,0 +1,238 @@
+"""All that the core has to say. An event is journalled, folded into state, and then shown."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, ClassVar, Literal
+
+from latchwork.messages import Reply, ToolResult, Usage
+
+EVENT_TYPES: dict[str, type["Event"]] = {}
+
+
+class Event:
+    type: ClassVar[str]
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        """An event with no name is only for the live display: it is neither journalled nor listed."""
+        cls.type = name
+        if name:
+            EVENT_TYPES[name] = cls
+
+
+Emit = Callable[[Event], object]
+
+
+@dataclass
+class SessionStarted(Event, name="session"):
+    """The journal's first record."""
+
+    format: int
+    session: str
+    workspace: str
+    version: str
+
+
+@dataclass
+class Demands:
+    """What the user asks of the finished work."""
+
+    checks: tuple[str, ...] = ()
+    check_source: str = ""  # the flag, setting or project file that the check came from
+    check_detected: bool = False
+    no_verify: bool = False
+    require_changes: bool = False
+    expected_files: tuple[str, ...] = ()
+
+    @property
+    def checks_in_force(self) -> tuple[str, ...]:
+        return () if self.no_verify else self.checks
+
+
+@dataclass
+class TurnStarted(Event, name="turn"):
+    """A turn begins, with everything that is fixed for it."""
+
+    session: str
+    number: int
+    workspace: str
+    model: str
+    demands: Demands
+    config: dict[str, Any]
+    prefix: str  # a digest of the system prompt and the tools, to which providers tie their thinking
+
+
+@dataclass
+class Instructed(Event, name="instruction"):
+    """The user's words, and what we tell the model along with them."""
+
+    text: str
+    context: str = ""
+
+
+@dataclass
+class Reminded(Event, name="reminder"):
+    """Our own words to the model."""
+
+    text: str
+
+
+@dataclass
+class SnapshotTaken(Event, name="snapshot"):
+    """The workspace at a turn's start or end, and the tree that changes are reckoned from."""
+
+    moment: Literal["start", "end"]
+    tree: str
+    baseline: str
+
+
+@dataclass
+class Reserved(Event, name="reserve"):
+    """A request is about to be sent, and may use this much."""
+
+    request: int
+    model: str
+    tokens: int
+    cost_usd: Decimal | None
+
+
+@dataclass
+class Settled(Event, name="settle"):
+    """What a request used. If its reply was lost, its cost is unknown; if refused, it is released."""
+
+    request: int
+    outcome: Literal["settled", "unknown", "released"]
+    usage: Usage
+    cost_usd: Decimal | None
+
+
+@dataclass
+class Retrying(Event, name="retry"):
+    """A request failed and will be sent again."""
+
+    attempt: int
+    max_attempts: int
+    wait_s: float
+    code: str
+    cause: str
+
+
+@dataclass
+class Replied(Event, name="reply"):
+    """One whole reply of the model."""
+
+    iteration: int
+    model: str
+    reply: Reply
+
+
+@dataclass
+class ThinkingDropped(Event, name="thinking_dropped"):
+    """The provider no longer takes the thinking of earlier replies, so it is not sent again."""
+
+
+@dataclass
+class CallStarted(Event, name="call"):
+    """A tool call is taken up."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass
+class CallAnswered(Event, name="tool_result"):
+    """What the model is told of its call."""
+
+    result: ToolResult
+    diff: str = ""
+
+
+@dataclass
+class Claimed(Event, name="claim"):
+    """The model wants to end the turn."""
+
+    status: Literal["complete", "answered", "blocked"]
+    summary: str
+    blocker: str = ""
+
+
+@dataclass
+class Checked(Event, name="check"):
+    """One run of tests, by the model or for the verdict."""
+
+    command: str
+    by: Literal["model", "verdict"]
+    state: Literal["green", "red", "unknown", "unavailable"]
+    reason: str
+    failures: tuple[str, ...]
+    passed_count: int | None
+    duration_s: float
+
+
+@dataclass
+class Notice(Event, name="notice"):
+    """Something that the user should know."""
+
+    text: str
+
+
+@dataclass
+class Streamed(Event):
+    fragment: str
+    reasoning: bool = False
+
+
+@dataclass
+class Progress(Event):
+    label: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass
+class UsageTotal:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    total_tokens: int = 0
+    estimated: bool = False
+    cost_usd: float | None = None
+
+
+@dataclass
+class CheckResult:
+    command: str
+    passed: bool
+    failures: tuple[str, ...]
+
+
+@dataclass
+class Failure:
+    title: str
+    cause: str
+    next_steps: tuple[str, ...]
+    meta: dict[str, Any]
+
+
+@dataclass
+class Result(Event, name="result"):
+    """How the command ended."""
+
+    version: int = 1
+    status: Literal["completed", "failed", "incomplete", "pending", "cancelled", "error"] = "completed"
+    code: str | None = None
+    exit_code: int = 0
+    session: str | None = None
+    answer: str = ""
+    iterations: int = 0
+    duration_s: float = 0.0
+    usage: UsageTotal = field(default_factory=UsageTotal)
+    usage_by_model: dict[str, UsageTotal] = field(default_factory=dict)
+    verified: bool = False
+    checks: tuple[CheckResult, ...] = ()
+    changed_files: tuple[str, ...] = ()
+    edited_tests: tuple[str, ...] = ()
+    denied_calls: tuple[dict[str, str], ...] = ()
+    error: Failure | None = None

@@ -1,0 +1,110 @@
+"""A session's one store: an append-only file of JSON records, one a line."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from latchwork.errors import AgentError, Ending
+from latchwork.events import Event, SessionStarted
+from latchwork.session.records import from_record, to_json
+
+FORMAT = 1
+FILE_NAME = "journal.jsonl"
+
+
+class Entry(NamedTuple):
+    event: Event
+    time: float
+
+
+class Journal:
+    """Open for appending, and locked against other processes until it is closed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._failed = False
+        try:
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise self._unsaved(error) from error
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._descriptor)
+            cause = f"session {folder.name} is in use by another process"
+            raise AgentError(Ending.SESSION, cause, ["wait for that run to end, or stop it"]) from None
+
+    def drop_torn_record(self) -> bool:
+        """Cut off a last record that a crash left without its line end."""
+        size = end = os.fstat(self._descriptor).st_size
+        while end:
+            start = max(0, end - 65536)
+            end = start + os.pread(self._descriptor, end - start, start).rfind(b"\n") + 1
+            if end > start:
+                break
+        if end < size:
+            os.ftruncate(self._descriptor, end)
+        return end < size
+
+    def append(self, event: Event) -> None:
+        """Only the first failure raises: the turn must still be able to wind down and report it."""
+        if self._failed:
+            return
+        data = memoryview((to_json(event, time=round(time.time(), 3)) + "\n").encode())
+        try:
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            self._failed = True
+            with suppress(OSError):
+                self.drop_torn_record()
+            raise self._unsaved(error) from error
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _unsaved(self, error: OSError) -> AgentError:
+        return AgentError(
+            Ending.SESSION,
+            f"cannot write {self.path}: {error.strerror}",
+            ["free some space there, or point XDG_STATE_HOME at another folder"],
+        )
+
+
+def read_journal(folder: Path) -> Iterator[Entry]:
+    """Every whole record, one at a time. The first is always a SessionStarted."""
+    path = folder / FILE_NAME
+    whole = 0
+    try:
+        with path.open("rb") as lines:
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    break
+                record = json.loads(line)
+                if not whole:
+                    _require_known_format(record, path)
+                yield Entry(from_record(record), float(record["time"]))
+                whole += 1
+    except OSError as error:
+        raise AgentError(Ending.SESSION, f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise AgentError(Ending.SESSION, f"{path} is damaged at line {whole + 1}") from error
+    if not whole:
+        raise AgentError(Ending.SESSION, f"{path} holds no whole record")
+
+
+def _require_known_format(header: dict[str, object], path: Path) -> None:
+    found = header["format"]
+    if header["type"] != SessionStarted.type or not isinstance(found, int):
+        raise ValueError("no header")
+    if found > FORMAT:
+        raise AgentError(
+            Ending.SESSION,
+            f"{path} has format {found}, from latchwork {header.get('version')}; we read up to {FORMAT}",
+            ["upgrade latchwork"],
+        )

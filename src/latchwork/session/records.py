@@ -1,0 +1,54 @@
+"""Events as JSON records, and back."""
+
+import json
+from collections.abc import Callable
+from dataclasses import is_dataclass, replace
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from latchwork.events import EVENT_TYPES, Event
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+def to_json(event: Event, **envelope: object) -> str:
+    record = {"type": event.type, **envelope, **vars(event)}
+    return json.dumps(record, default=_plain, ensure_ascii=False, separators=(",", ":"))
+
+
+def from_record(record: Any) -> Event:
+    """Raises ValueError for anything that is not one of our events."""
+    name = record.get("type") if isinstance(record, dict) else None
+    if not isinstance(name, str) or name not in EVENT_TYPES:
+        raise ValueError("not a known kind of record")
+    return adapter(name).validate_python(record)
+
+
+@cache
+def adapter(name: str) -> "TypeAdapter[Event]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(EVENT_TYPES[name])
+
+
+def map_text(value: T, change: Callable[[str], str]) -> T:
+    """A copy of an event, or of a part of one, with `change` applied to all its text."""
+    if isinstance(value, str):
+        return cast(T, change(value))
+    if isinstance(value, (tuple, list)):
+        return cast(T, type(value)(map_text(item, change) for item in value))
+    if isinstance(value, dict):
+        return cast(T, {map_text(key, change): map_text(item, change) for key, item in value.items()})
+    if is_dataclass(value) and not isinstance(value, type):
+        return cast(T, replace(value, **{key: map_text(item, change) for key, item in vars(value).items()}))
+    return value
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return vars(value) if is_dataclass(value) else str(value)

@@ -1,0 +1,56 @@
+"""An open session: each event is written to its journal, folded into its state, and shown."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from latchwork import __version__
+from latchwork.events import Emit, Event, Notice, SessionStarted
+from latchwork.session.conversation import Conversation
+from latchwork.session.history import History
+from latchwork.session.journal import FORMAT, Journal, read_journal
+from latchwork.session.ledger import Ledger
+from latchwork.session.records import map_text
+from latchwork.text import clean
+
+E = TypeVar("E", bound=Event)
+
+
+class Session:
+    def __init__(self, folder: Path) -> None:
+        self.id = folder.name
+        self.folder = folder
+        self.conversation = Conversation()
+        self.ledger = Ledger()
+        self.history = History()
+        self._show: Emit = lambda _event: None
+        self._journal = Journal(folder)
+
+    def replay(self) -> None:
+        for entry in read_journal(self.folder):
+            self._fold(entry.event)
+
+    def open(self, workspace: Path, show: Emit) -> None:
+        """Make ready to take new events."""
+        self._show = show
+        if not self.history.workspace:
+            self.emit(SessionStarted(FORMAT, self.id, str(workspace), __version__))
+        elif self._journal.drop_torn_record():
+            self.emit(Notice("the journal's last record was cut short by a crash; all before it is kept"))
+
+    def emit(self, event: E) -> E:
+        """Returns the event as it was recorded."""
+        if event.type:
+            # State is folded from the cleaned event, so a resume rebuilds the very same requests.
+            event = map_text(event, clean)
+            self._journal.append(event)
+            self._fold(event)
+        self._show(event)
+        return event
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _fold(self, event: Event) -> None:
+        self.conversation.apply(event)
+        self.ledger.apply(event)
+        self.history.apply(event)
