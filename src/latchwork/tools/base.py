@@ -33,6 +33,7 @@ class Tool(ABC, Generic[P]):
     description: str
     params: type[P]
     writes: ClassVar[bool] = False
+    ends_turn: ClassVar[bool] = False  # when it succeeds
 
     @abstractmethod
     async def run(self, params: P) -> Output: ...
@@ -51,7 +52,9 @@ def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) 
         schema = {**next(option for option in options if option.get("type") != "null"), **schema}
     if reference := schema.get("$ref"):
         schema = {**definitions[reference.rpartition("/")[2]], **schema}
-    kept = {key: schema[key] for key in ("type", "description", "enum", "required") if key in schema}
+    kept: dict[str, Any] = {
+        key: schema[key] for key in ("type", "description", "enum", "required") if key in schema
+    }
     if "items" in schema:
         kept["items"] = _compact(schema["items"], definitions)
     if "properties" in schema:

@@ -1,0 +1,74 @@
+"""Every test run goes through here, so that the breaker and the journal see them all."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from latchwork.checks.breaker import Breaker
+from latchwork.checks.changes import Changes
+from latchwork.checks.execute import run_tests
+from latchwork.checks.testrun import TestRun
+from latchwork.errors import Ending
+from latchwork.events import Checked, Emit, Notice, Progress
+from latchwork.workspace.shell import Shell
+
+GRACE_ITERATIONS = 3
+
+
+class Bench:
+    def __init__(
+        self, shell: Shell, checks: Sequence[str], breaker: Breaker, changes: Changes, emit: Emit
+    ) -> None:
+        self.shell = shell
+        self.checks = tuple(checks)
+        self.breaker = breaker
+        self.last_check: list[TestRun] = []
+        self.latched_tree: str | None = None
+        self._changes = changes
+        self._emit = emit
+        self._checked_at: int | None = None
+
+    @property
+    def latch_message(self) -> str:
+        return (
+            f"{Ending.TEST_ITERATION_LIMIT.code}: {self.breaker.limit} test runs in a row were red, so"
+            f" no more are run in this turn. That leaves you {GRACE_ITERATIONS} replies in all to make a last"
+            " fix and call finish; if you cannot fix it, finish with status blocked and say why."
+        )
+
+    @property
+    def check_is_current(self) -> bool:
+        """Whether nothing that can write has run beside the last check, or since."""
+        return self._checked_at == self._changes.writes
+
+    async def run(self, command: str, timeout: float | None) -> TestRun:
+        """A test command of the model's own choosing."""
+        run = await self._execute(command, timeout, "model")
+        await self._count([run], is_check=self.checks == (command.strip(),))
+        return run
+
+    async def check(self, by: Literal["model", "verdict"]) -> list[TestRun]:
+        """The whole check, which only the turn's time cap bounds."""
+        undisturbed_at = None if self.shell.busy else self._changes.writes
+        self._checked_at, self.last_check = None, []
+        self.last_check = [await self._execute(command, None, by) for command in self.checks]
+        self._checked_at = None if self.shell.busy else undisturbed_at
+        await self._count(self.last_check, is_check=True)
+        return self.last_check
+
+    async def _execute(self, command: str, timeout: float | None, by: Literal["model", "verdict"]) -> TestRun:
+        self._emit(Progress(f"running {command}"))
+        run = await run_tests(self.shell, command, timeout=timeout)
+        seconds = round(run.duration, 2)
+        self._emit(Checked(command, by, run.state, run.reason, run.failures, run.passed_count, seconds))
+        return run
+
+    async def _count(self, runs: Sequence[TestRun], *, is_check: bool) -> None:
+        command = " && ".join(" ".join(run.command.split()) for run in runs)
+        passes = {name for run in runs for name in run.passes}
+        if any(run.state == "red" for run in runs):
+            self.breaker.red(command, {name for run in runs for name in run.failures}, passes)
+        elif all(run.state == "green" for run in runs):
+            self.breaker.green(command, passes, is_check=is_check)
+        if self.breaker.latched and self.latched_tree is None:
+            self.latched_tree = await self._changes.tree()
+            self._emit(Notice(f"the test breaker latched after {self.breaker.limit} red runs in a row"))

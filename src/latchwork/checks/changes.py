@@ -1,0 +1,55 @@
+"""What has changed in the workspace since the session's start or its last completed turn."""
+
+import asyncio
+
+from latchwork.events import Emit, Notice, SnapshotTaken
+from latchwork.wording import listed
+from latchwork.workspace.snapshots import Change, Snapshots
+
+
+class Changes:
+    def __init__(self, snapshots: Snapshots, emit: Emit) -> None:
+        self.snapshots = snapshots
+        self.writes = 0  # goes up whenever something that can write starts or ends
+        self._emit = emit
+        self._baseline: asyncio.Task[str] | None = None
+
+    def begin(self, earlier: SnapshotTaken | None) -> None:
+        """Start the turn's first snapshot, which overlaps its first request."""
+        self._baseline = asyncio.create_task(self._begin(earlier))
+
+    async def baseline(self) -> str:
+        assert self._baseline, "the turn has not begun"
+        return await asyncio.shield(self._baseline)
+
+    async def tree(self) -> str:
+        await self.baseline()
+        return (await self.snapshots.take()).tree
+
+    async def so_far(self) -> list[Change]:
+        return await self.snapshots.changes(await self.baseline(), await self.tree())
+
+    async def end(self) -> list[Change]:
+        if self._baseline is None:
+            return []
+        self._baseline.cancel()  # if it is still under way, nothing can have been written yet
+        [baseline] = await asyncio.gather(self._baseline, return_exceptions=True)
+        if isinstance(baseline, BaseException):
+            return []
+        tree = await self.tree()
+        self._emit(SnapshotTaken("end", tree, baseline))
+        return await self.snapshots.changes(baseline, tree)
+
+    async def _begin(self, earlier: SnapshotTaken | None) -> str:
+        now = await self.snapshots.take()
+        if now.left_out:
+            self._emit(Notice(f"too large to watch for changes: {listed(now.left_out)}"))
+        if earlier is None:
+            baseline = now.tree
+        elif earlier.moment == "end":
+            baseline = await self.snapshots.overlay(earlier.baseline, earlier.tree, now.tree)
+        else:
+            # After a crash the user's edits cannot be told from the model's, so none is forgiven.
+            baseline = earlier.baseline
+        self._emit(SnapshotTaken("start", now.tree, baseline))
+        return baseline

@@ -1,0 +1,31 @@
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from pydantic import Field
+
+from latchwork.events import Claimed
+from latchwork.tools.base import Output, Params, Tool
+
+# Returns None if the claim ends the turn, or else what the model must do first.
+Conclude = Callable[[Claimed], Awaitable[str | None]]
+
+
+class FinishParams(Params):
+    status: Literal["complete", "answered", "blocked"]
+    summary: str = Field(description="for the user: what you did, the answer, or what stops you")
+    blocker: str | None = Field(None, description="if blocked, a short key for the cause")
+
+
+class Finish(Tool[FinishParams]):
+    name = "finish"
+    description = "End your work. answered: the task was a question. blocked: it cannot be done honestly."
+    params = FinishParams
+    ends_turn = True
+
+    def __init__(self, conclude: Conclude) -> None:
+        self._conclude = conclude
+
+    async def run(self, params: FinishParams) -> Output:
+        claim = Claimed(params.status, params.summary.strip(), (params.blocker or "").strip())
+        objection = await self._conclude(claim)
+        return Output(objection, is_error=True) if objection else Output("Accepted.")
