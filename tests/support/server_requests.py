@@ -40,7 +40,8 @@ class Received:
 
     @property
     def results(self):
-        return self._texts("result")
+        # Wires without an error flag say it in the text.
+        return [text.removeprefix("Error: ") for text in self._texts("result")]
 
     @property
     def user_texts(self):

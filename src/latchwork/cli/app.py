@@ -1,0 +1,107 @@
+"""The commands. Each imports what it needs when it runs, so that --help stays quick."""
+
+from typing import Annotated, Any
+
+import typer
+
+from latchwork import __version__
+from latchwork.cli import options
+from latchwork.cli.options import takes
+
+app = typer.Typer(
+    help="A one-shot coding agent whose exit code you can trust.",
+    epilog='Start with: agent run "Fix the failing test". `agent codes` lists the exit statuses.',
+    rich_markup_mode="markdown",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_TURN_FLAGS = (options.INPUT, options.SETTINGS, options.DEMANDS, options.OUTPUT)
+Prompt = Annotated[
+    str | None,
+    typer.Argument(metavar="[PROMPT]", help="What to do; - reads it from stdin.", show_default=False),
+]
+SessionName = Annotated[
+    str, typer.Argument(metavar="SESSION", help="An id, the start of one, or `last`.", show_default=False)
+]
+
+
+def _examples(*commands: str) -> str:
+    return "\n\n".join(["Examples:", *(f"`{command}`" for command in commands)])
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"latchwork {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(
+    epilog=_examples(
+        'agent run "Fix the failing test in tests/test_dates.py"',
+        'agent run "Add a --csv flag" --verify "make test" --require-changes --timeout 15m',
+        'make 2>&1 | agent run "Mend this build" --attach - --json',
+    )
+)
+@takes(*_TURN_FLAGS)
+def run(context: typer.Context, prompt: Prompt = None, **values: Any) -> object:
+    """Do a job in a new session. Exit 0 means that it is done and that the check, if any, passed."""
+    from latchwork.cli.turn_command import take_turn
+
+    return take_turn(context.obj, None, prompt, values)
+
+
+@app.command(
+    epilog=_examples('agent resume last "Now add a test for it"', "agent resume 7f3a --max-iterations 300")
+)
+@takes(*_TURN_FLAGS)
+def resume(context: typer.Context, session: SessionName, prompt: Prompt = None, **values: Any) -> object:
+    """Run another turn of a session; with no prompt, carry on. Flags not given again stay as they were."""
+    from latchwork.cli.turn_command import take_turn
+
+    return take_turn(context.obj, session, prompt, values)
+
+
+@app.command()
+@takes(options.SETTINGS, options.AS_JSON)
+def config(**values: Any) -> None:
+    """Show each setting in force and the layer that it came from."""
+    from latchwork.cli.config_commands import show_config
+
+    show_config(options.workspace_of(values), options.given_by(values), values["json"])
+
+
+@app.command()
+@takes(options.IN_WORKSPACE)
+def init(**values: Any) -> None:
+    """Write a starter agent.toml."""
+    from latchwork.cli.config_commands import init_config
+
+    init_config(options.workspace_of(values))
+
+
+@app.command()
+@takes(options.IN_WORKSPACE)
+def trust(**values: Any) -> None:
+    """Trust this project's config as it now stands."""
+    from latchwork.cli.config_commands import trust_project
+
+    trust_project(options.workspace_of(values))
+
+
+@app.command()
+@takes(options.AS_JSON)
+def codes(context: typer.Context, **values: Any) -> None:
+    """List the exit statuses and their codes."""
+    from latchwork.cli.codes import codes_text
+
+    context.obj.stdout.write(codes_text(as_json=values["json"]))
