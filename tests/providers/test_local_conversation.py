@@ -30,7 +30,13 @@ def test_a_template_without_tools_gets_them_in_the_system_message_and_roles_alte
     calls = json.loads(assistant["content"].removeprefix("<tool_call>").removesuffix("</tool_call>"))
     assert [call["arguments"] for call in calls] == [{"path": "a"}, {"path": "b"}]
     assert results["content"].index("alpha") < results["content"].index("beta")
-    assert results["content"].count("next tool call") == 1
+    assert results["content"].count("next step") == 1
+
+
+def test_an_error_is_not_followed_by_an_invitation_to_stop():
+    request = Request("", (ToolResult("1", "read_file", "No such file.", is_error=True),))
+
+    assert "did not work" in Conversation(request, PLAIN).messages()[-1]["content"]
 
 
 def test_a_template_with_tools_is_left_to_show_them_and_their_results():

@@ -17,8 +17,12 @@ You have these tools:
 Act by calling a tool. Write the call exactly like this, with no other text:
 <tool_call>[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]</tool_call>"""
 
-# A model that was not trained on tool results repeats them, unless it is told what comes next.
-_AFTER_RESULTS = "If the task is done, say so in one sentence. If not, make the next tool call."
+# A model that was not trained on tool results repeats them, or its call, unless told what comes next.
+_AFTER_SUCCESS = (
+    "Do not repeat a call. If the task is done, answer in one plain sentence, without a call. "
+    "Otherwise take the next step."
+)
+_AFTER_ERROR = "That did not work. Put it right with another call."
 
 
 class Conversation:
@@ -57,7 +61,8 @@ class Conversation:
             return "tool", message.text
         text = f"Result of {message.name}:\n{message.text}"
         is_last_word = following is None or isinstance(following, Reply)
-        return "user", f"{text}\n\n{_AFTER_RESULTS}" if is_last_word else text
+        advice = _AFTER_ERROR if message.is_error else _AFTER_SUCCESS
+        return "user", f"{text}\n\n{advice}" if is_last_word else text
 
     def _calls(self, calls: tuple[ToolCall, ...]) -> str:
         written = [f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}' for call in calls]

@@ -4,13 +4,13 @@ import importlib.util
 import json
 import shlex
 import sys
-import uuid
 from asyncio import Lock
 from importlib import metadata
 
 from latchwork.errors import Ending
 from latchwork.messages import Reply, Request, ToolCall, Usage
 from latchwork.providers.base import Listener, ProviderError
+from latchwork.providers.call_ids import with_unique_ids
 from latchwork.providers.local.conversation import Conversation
 from latchwork.providers.local.process import EngineProcess
 from latchwork.providers.local.speech import Speech
@@ -78,14 +78,16 @@ async def _read_reply(engine: EngineProcess, request: Request, listener: Listene
     speech, reasoning, calls = Speech(), [], []
     while (event := await engine.receive())["type"] != "end":
         if event["type"] == "call":
-            calls.append(ToolCall(f"call_{uuid.uuid4().hex[:24]}", event["name"], event["arguments"]))
+            calls.append(ToolCall("", event["name"], event["arguments"]))
         elif event["type"] == "reasoning":
             reasoning.append(event["text"])
             listener.reasoning(event["text"])
         elif shown := speech.add(event["text"]):
             listener.text(shown)
     text = speech.said if calls else speech.said + speech.withheld
-    reply = Reply(text, tuple(calls), "".join(reasoning), event["stop"], Usage(**event["usage"]))
+    reply = Reply(
+        text, with_unique_ids(calls, request), "".join(reasoning), event["stop"], Usage(**event["usage"])
+    )
     reply = recover_calls(reply, request)
     if speech.withheld and not reply.calls:
         listener.text(speech.withheld)
