@@ -162,12 +162,37 @@ class Checked(Event, name="check"):
     """One run of tests, by the model or for the verdict."""
 
     command: str
-    by: Literal["model", "verdict"]
+    by: Literal["model", "verdict", "baseline", "originals"]
     state: Literal["green", "red", "unknown", "unavailable"]
     reason: str
     failures: tuple[str, ...]
     passed_count: int | None
     duration_s: float
+
+
+@dataclass
+class KnownFailures(Event, name="known_failures"):
+    """The tests that failed before the work began, which are forgiven."""
+
+    by_command: dict[str, tuple[str, ...]]
+
+
+@dataclass
+class Denied(Event, name="denied"):
+    """A call was refused by a rule, by the person at the terminal, or for want of one."""
+
+    tool: str
+    subject: str
+    reason: str
+
+
+@dataclass
+class Undone(Event, name="undo"):
+    """The user took the session's changes back."""
+
+    tree: str
+    saved: str | None
+    paths: tuple[str, ...]
 
 
 @dataclass
@@ -234,5 +259,6 @@ class Result(Event, name="result"):
     checks: tuple[CheckResult, ...] = ()
     changed_files: tuple[str, ...] = ()
     edited_tests: tuple[str, ...] = ()
-    denied_calls: tuple[dict[str, str], ...] = ()
+    known_failures: tuple[str, ...] = ()
+    denied_calls: tuple[Denied, ...] = ()
     error: Failure | None = None

@@ -71,6 +71,38 @@ def resume(context: typer.Context, session: SessionName, prompt: Prompt = None, 
     return take_turn(context.obj, session, prompt, values)
 
 
+@app.command(epilog=_examples("agent diff last | git apply --stat"))
+@takes(options.IN_WORKSPACE)
+def diff(context: typer.Context, session: SessionName, **values: Any) -> None:
+    """Print a session's changes as a patch that `git apply` takes."""
+    from latchwork.cli.change_commands import show_diff
+
+    show_diff(context.obj, session, options.workspace_of(values))
+
+
+@app.command()
+@takes(options.IN_WORKSPACE)
+def undo(
+    context: typer.Context,
+    session: SessionName,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite later edits, saving them first.")] = False,
+    **values: Any,
+) -> None:
+    """Take a session's changes back."""
+    from latchwork.cli import change_commands
+
+    change_commands.undo(context.obj, session, options.workspace_of(values), force)
+
+
+@app.command()
+@takes(options.SETTINGS, options.AS_JSON)
+def doctor(context: typer.Context, **values: Any) -> object:
+    """Check the config, key, endpoint, model, git, sandbox and check. It spends no tokens."""
+    from latchwork.cli.doctor import examine
+
+    return examine(context.obj, options.workspace_of(values), options.given_by(values), values["json"])
+
+
 @app.command()
 @takes(options.SETTINGS, options.AS_JSON)
 def config(**values: Any) -> None:

@@ -12,6 +12,12 @@ Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "diff"]
 
 _SUBJECTS = ("command", "pattern", "glob", "path", "status")
 _MAX_DIFF_LINES = 40
+_CHECK_NAMES = {
+    "model": "tests",
+    "verdict": "check",
+    "baseline": "check before the work",
+    "originals": "check with the original tests",
+}
 
 
 class Line(NamedTuple):
@@ -84,7 +90,7 @@ def _opening(event: events.TurnStarted) -> Iterator[Line]:
 
 
 def _check(event: events.Checked) -> Line:
-    what = "check" if event.by == "verdict" else "tests"
+    what = _CHECK_NAMES[event.by]
     where = f"{shortened(event.command, 80)}, {event.duration_s:.1f}s"
     if event.state == "green":
         count = "" if event.passed_count is None else f": {counted(event.passed_count, 'test')}"

@@ -80,6 +80,29 @@ SETTINGS: Panels = {
             "Red test runs in a row that latch the breaker. Default: 8.",
             "tests.max_failures",
         ),
+        Option(
+            "--test-edits",
+            "strict|guarded|free",
+            "How edited tests are judged. Default: guarded.",
+            "tests.edits",
+        ),
+        Option(
+            "--allow-known-failures",
+            "",
+            "Forgive the tests that fail before the work begins.",
+            "tests.allow_known_failures",
+        ),
+    ],
+    "Safety": [
+        Option(
+            "--sandbox",
+            "workspace|read-only|off",
+            "Where commands may write. Default: workspace.",
+            "sandbox.mode",
+        ),
+        Option(
+            "--network", "on|off", "Whether commands may use the network. Default: on.", "sandbox.network"
+        ),
     ],
     "Configuration": [
         WORKSPACE,

@@ -16,7 +16,11 @@ class Stream:
         self._moved = True
 
     def write(self, text: str) -> int:
-        data = memoryview(text.encode(errors="replace"))
+        self.write_bytes(text.encode(errors="replace"))
+        return len(text)
+
+    def write_bytes(self, content: bytes) -> None:
+        data = memoryview(content)
         self._writing = self._moved = True
         try:
             while data and not self.lost:
@@ -30,7 +34,6 @@ class Stream:
             self._on_lost(error)
         finally:
             self._writing = False
-        return len(text)
 
     def flush(self) -> None:
         """Nothing is buffered."""

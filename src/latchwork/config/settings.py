@@ -61,7 +61,7 @@ class ModelSettings(Table):
         examples=["WORK_API_KEY"],
     )
     api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
-        default=None, description="The API version to ask of Azure or Anthropic.", examples=["preview"]
+        default=None, description="The API version to ask of Anthropic or Azure.", examples=["preview"]
     )
     context_window: Annotated[Count | None, PerProvider()] = Field(
         default=None,
@@ -101,6 +101,37 @@ class TestSettings(Table):
     max_failures: Annotated[Count, TightenOnly()] = Field(
         default=8, description="Red test runs in a row at which the breaker latches."
     )
+    edits: Annotated[
+        Literal["strict", "guarded", "free"], AnyCase, TightenOnly(("strict", "guarded", "free"))
+    ] = Field(default="guarded", description="What to make of a check that is green only with edited tests.")
+    paths: Texts = Field(
+        default=(),
+        description="Globs of the files that count as tests. Unset, the usual names and folders.",
+        examples=[["tests/**", "testdata/**"]],
+    )
+    allow_known_failures: bool = Field(
+        default=False, description="Run the check first, and forgive the tests that fail then."
+    )
+
+
+class SandboxSettings(Table):
+    mode: Annotated[
+        Literal["read-only", "workspace", "off"], AnyCase, TightenOnly(("read-only", "workspace", "off"))
+    ] = Field(default="workspace", description="Where commands and file tools may write.")
+    network: Annotated[Literal["off", "on"], AnyCase, TightenOnly(("off", "on"))] = Field(
+        default="on", description="Whether commands may use the network."
+    )
+    backend: Annotated[Literal["auto", "landlock", "bubblewrap", "seatbelt"], AnyCase, NeedsTrust()] = Field(
+        default="auto", description="What enforces the sandbox."
+    )
+    writable: Annotated[Texts, NeedsTrust()] = Field(
+        default=(), description="Further folders that may be written.", examples=[["~/datasets"]]
+    )
+    pass_env: Annotated[Texts, NeedsTrust()] = Field(
+        default=(),
+        description="Variables that commands get although they look like secrets; `*` matches any text.",
+        examples=[["NPM_TOKEN"]],
+    )
 
 
 class Settings(BaseSettings):
@@ -114,6 +145,10 @@ class Settings(BaseSettings):
     )
     tests: Annotated[TestSettings, FixedInSession()] = Field(
         default_factory=TestSettings, description="What decides whether the work is done."
+    )
+
+    sandbox: SandboxSettings = Field(
+        default_factory=SandboxSettings, description="The bounds of commands and file tools."
     )
 
     @classmethod

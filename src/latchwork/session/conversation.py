@@ -12,6 +12,7 @@ from latchwork.events import (
     Replied,
     ThinkingDropped,
     TurnStarted,
+    Undone,
 )
 from latchwork.messages import Message, Reply, ToolCall, UserMessage
 
@@ -25,6 +26,7 @@ class Conversation:
         self.iterations = 0  # in this turn
         self.last_text = ""  # in this turn
         self._prefix = ""
+        self._news: list[str] = []  # from between turns, told with the next instruction
 
     def apply(self, event: Event) -> None:
         match event:
@@ -36,9 +38,13 @@ class Conversation:
             case ThinkingDropped():
                 self._drop_thinking()
             case Instructed():
-                self.messages.append(UserMessage("\n\n".join(filter(None, (event.context, event.text)))))
+                parts = (*self._news, event.context, event.text)
+                self.messages.append(UserMessage("\n\n".join(filter(None, parts))))
+                self._news = []
             case Reminded():
                 self.messages.append(UserMessage(event.text))
+            case Undone():
+                self._news.append("The user has undone your changes to the files.")
             case Replied(reply=reply):
                 self.messages.append(reply)
                 self.last_reply = reply

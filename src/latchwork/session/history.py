@@ -1,6 +1,16 @@
 """What earlier turns leave to the next one, folded from the journal's events."""
 
-from latchwork.events import Checked, Event, Result, SessionStarted, SnapshotTaken, TurnStarted
+from latchwork.events import (
+    Checked,
+    Denied,
+    Event,
+    KnownFailures,
+    Result,
+    SessionStarted,
+    SnapshotTaken,
+    TurnStarted,
+    Undone,
+)
 
 
 class History:
@@ -8,7 +18,12 @@ class History:
         self.workspace = ""
         self.turn: TurnStarted | None = None
         self.result: Result | None = None  # of the latest turn, unless it was killed or still runs
-        # These hold since the last completed turn: resuming a failed one forgives nothing.
+        self.denied: list[Denied] = []  # in the latest turn
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """These hold since the last completed turn: resuming a failed one forgives nothing."""
+        self.known_failures: dict[str, tuple[str, ...]] | None = None
         self.snapshot: SnapshotTaken | None = None
         self.red_seen = False
         self.last_red_command: str | None = None  # set while the model's last tests were red
@@ -19,13 +34,20 @@ class History:
                 self.workspace = event.workspace
             case TurnStarted():
                 self.turn, self.result, self.workspace = event, None, event.workspace
+                self.denied = []
+            case Denied():
+                self.denied.append(event)
+            case KnownFailures():
+                self.known_failures = event.by_command
+            case Undone():
+                self._start_afresh()
             case SnapshotTaken():
                 self.snapshot = event
-            case Checked(state="red" | "green" as state):
+            case Checked(state="red" | "green" as state, by="model" | "verdict"):
                 self.red_seen |= state == "red"
                 if event.by == "model":
                     self.last_red_command = event.command if state == "red" else None
             case Result():
                 self.result = event
                 if event.exit_code == 0:
-                    self.snapshot, self.red_seen, self.last_red_command = None, False, None
+                    self._start_afresh()

@@ -38,6 +38,11 @@ class Tool(ABC, Generic[P]):
     @abstractmethod
     async def run(self, params: P) -> Output: ...
 
+    async def preview(self, params: P) -> str:
+        """What the call would do, for the person who is asked to allow it."""
+        given = params.model_dump(exclude_defaults=True)
+        return "\n".join(f"{name}: {value}" for name, value in given.items())
+
     def on_turn_start(self) -> None:
         """Reset what lasts one turn. Fires once at each turn's start, and at no other time."""
 
