@@ -1,20 +1,31 @@
 """Decides whether the model's claim to be done holds. Exit 0 is granted here and nowhere else."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from latchwork.checks.bench import Bench
 from latchwork.checks.changes import Changes
 from latchwork.checks.testrun import TestRun
+from latchwork.config.settings import TestSettings
 from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import Demands, Emit, Notice
+from latchwork.events import CheckResult, Demands, Emit, Notice, Result
 from latchwork.session.history import History
 from latchwork.wording import listed
+from latchwork.workspace.snapshots import Change
 
 
 class Verdict:
     def __init__(
-        self, root: Path, demands: Demands, bench: Bench, changes: Changes, history: History, emit: Emit
+        self,
+        root: Path,
+        demands: Demands,
+        bench: Bench,
+        changes: Changes,
+        history: History,
+        emit: Emit,
+        tests: TestSettings | None = None,
+        withheld: Sequence[str] = (),
     ) -> None:
         self.verified = False
         self._root = root
@@ -24,6 +35,17 @@ class Verdict:
         self._history = history
         self._emit = emit
         self._rejected_tree: str | None = None
+
+    async def prepare(self) -> None:
+        """Call after `Changes.begin`, before the first request."""
+
+    def briefing(self) -> str:
+        """What the model must know once `prepare` has run; often nothing."""
+        return ""
+
+    def complete(self, result: Result, changed: Sequence[Change]) -> Result:
+        checks = (CheckResult(r.command, r.state == "green", r.failures) for r in self._bench.last_check)
+        return replace(result, verified=self.verified, checks=tuple(checks))
 
     async def judge(self, *, answered: bool = False) -> str | None:
         """Returns None if the turn is complete, or what the model must mend; raises if it has failed."""
