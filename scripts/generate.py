@@ -9,6 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import typer
+
+from latchwork.cli.app import app
+from latchwork.cli.codes import ending_rows
 from latchwork.config import declared, markers
 from latchwork.config.declared import Node
 
@@ -88,6 +92,44 @@ def settings_page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def endings_page() -> str:
+    rows = [
+        [str(row["exit_code"]), f"`{row['code']}`" if row["code"] else "", str(row["status"]), str(row["title"])]
+        for row in ending_rows()
+    ]
+    later = ", ".join(str(row["exit_code"]) for row in ending_rows() if row["retryable"])
+    lines = [
+        "# Exit statuses",
+        "",
+        f"<!-- {NOTICE} -->",
+        "",
+        "However a run ends, its edits stand, its journal is whole, and none of its processes is left.",
+        f"Exits {later} are worth trying again later. `agent codes` prints this table.",
+        "",
+        *markdown_table(["Exit", "Code", "Status", "Meaning"], rows),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def commands_page() -> str:
+    lines = ["# Commands and flags", "", f"<!-- {NOTICE} -->", "", "Each flag is described where it first appears."]
+    described = set()
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each.metavar for each in command.params if each.param_type_name == "argument"]
+        lines += ["", f"## `{' '.join(['agent', name, *arguments])}`", "", " ".join(command.help.split())]
+        flags = {
+            f"`{', '.join(each.opts)}{f' {each.metavar}' if each.metavar else ''}`": each.help
+            for each in command.params
+            if each.param_type_name == "option"
+        }
+        if new := [list(flag) for flag in flags.items() if flag not in described]:
+            lines += ["", *markdown_table(["Flag", "Meaning"], new)]
+        if known := [flag.split()[0].strip("`,") for flag, text in flags.items() if (flag, text) in described]:
+            lines += ["", f"Takes {', '.join(f'`{flag}`' for flag in known)}."]
+        described.update(flags.items())
+    return "\n".join(lines) + "\n"
+
+
 def markdown_table(heading: list[str], rows: Iterable[list[str]]) -> list[str]:
     every_row = [heading, ["---"] * len(heading), *rows]
     return ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in every_row]
@@ -126,6 +168,8 @@ def _comment(text: str) -> list[str]:
 GENERATED: dict[str, Callable[[], str]] = {
     "config/agent.toml": example_config,
     "config/agent.schema.json": config_schema,
+    "docs/cli.md": commands_page,
+    "docs/endings.md": endings_page,
     "docs/settings.md": settings_page,
 }
 
