@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from latchwork.errors import AgentError, Ending
-from latchwork.workspace.listing import parents
-from latchwork.workspace.trees import EMPTY_TREE, Trees, put, remove, replace_file
+from latchwork.workspace import access
+from latchwork.workspace.listing import folders_of
+from latchwork.workspace.trees import EMPTY_TREE, EXECUTABLE, PLAIN, SYMLINK, Trees, put, remove, replace_file
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_NEW_BYTES = 2**30
@@ -27,6 +28,7 @@ Fingerprints = dict[bytes, int]
 class Capture:
     tree: str = EMPTY_TREE
     files: Fingerprints = field(default_factory=dict)  # just those in the tree
+    unusual: access.Access = field(default_factory=dict)
     left_out: list[bytes] = field(default_factory=list)
 
 
@@ -37,10 +39,10 @@ def too_large(root: Path, why: str) -> AgentError:
 
 def last_capture(trees: Trees) -> Capture:
     try:
-        tree, files = marshal.loads((trees.folder / "fingerprints").read_bytes())
+        tree, files, unusual = marshal.loads((trees.folder / "fingerprints").read_bytes())
     except (OSError, ValueError, EOFError, TypeError):  # it only saves time
         return Capture()
-    return Capture(tree, files)
+    return Capture(tree, files, unusual)
 
 
 def fingerprints(root: Path, paths: Iterable[bytes]) -> Fingerprints:
@@ -65,8 +67,7 @@ def fingerprints(root: Path, paths: Iterable[bytes]) -> Fingerprints:
 
 def without_linked_folders(root: Path, files: Fingerprints) -> Fingerprints:
     """Where a link has replaced a folder, the old paths lead to files that are not the workspace's."""
-    folders = {path[: path.rfind(b"/") + 1] for path in files} - {b""}
-    folders.update([parent for folder in folders for parent in parents(folder)])
+    folders = folders_of(files)
     prefix = os.fsencode(root) + b"/"
     links = tuple(folder for folder in folders if os.path.islink(prefix + folder[:-1]))  # noqa: PTH114
     return {path: mark for path, mark in files.items() if not path.startswith(links)} if links else files
@@ -82,7 +83,8 @@ async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) 
         gone, changed = await asyncio.to_thread(_compare, root, last, new)
         if gone or changed:
             new.tree = await trees.edit(last.tree, _edits(root, gone, changed, new))
-            record = marshal.dumps((new.tree, new.files))
+            await asyncio.to_thread(access.record, trees, new.tree, new.unusual)
+            record = marshal.dumps((new.tree, new.files, new.unusual))
             await asyncio.to_thread(replace_file, trees.folder / "fingerprints", record)
     return new
 
@@ -107,6 +109,8 @@ async def _turn_to_write(trees: Trees) -> AsyncIterator[bool]:
 def _compare(root: Path, last: Capture, new: Capture) -> tuple[list[bytes], list[bytes]]:
     """The paths to remove and to read. Files that cannot be kept move to `new.left_out`."""
     changed, size = [], 0
+    new.unusual = {path: bits for path, bits in last.unusual.items() if path in new.files}
+    new.unusual |= access.of_folders(root, new.files)
     prefix = os.fsencode(root) + b"/"
     for path in sorted(path for path, mark in new.files.items() if last.files.get(path) != mark):
         try:
@@ -118,6 +122,9 @@ def _compare(root: Path, last: Capture, new: Capture) -> tuple[list[bytes], list
             continue
         changed.append(path)
         size += status.st_size
+        new.unusual.pop(path, None)
+        if stat.S_ISREG(status.st_mode) and status.st_mode & 0o777 not in access.ORDINARY:
+            new.unusual[path] = status.st_mode & 0o777
     if size > MAX_NEW_BYTES:
         raise too_large(root, f"{size >> 20:,} MiB of new files, over the limit of {MAX_NEW_BYTES >> 20:,}")
     return [path for path in last.files if path not in new.files], changed
@@ -150,11 +157,11 @@ def _read(path: bytes) -> tuple[bytes, bytes, bool]:
     clock_tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
     settled = now - status.st_ctime_ns > clock_tick
     if stat.S_ISLNK(status.st_mode):
-        return b"120000", os.readlink(path), settled  # noqa: PTH115
+        return SYMLINK, os.readlink(path), settled  # noqa: PTH115
     # It may have become a FIFO, or grown, since we looked.
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
         content = file.read(min(status.st_size, MAX_FILE_BYTES)) or b""
-    return b"100755" if status.st_mode & stat.S_IXUSR else b"100644", content, settled
+    return EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, content, settled
 
 
 def _leave_out(new: Capture, path: bytes) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -40,8 +40,11 @@ class Listing:
 
 async def list_files(root: Path, own_git_dir: Path) -> Listing:
     """`own_git_dir` has no index, and stands in where there is no repository that git can read."""
-    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
-    return await _list(root, top, own_git_dir)
+    return await _list(root, repository_top(root), own_git_dir)
+
+
+def repository_top(root: Path) -> Path | None:
+    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
 
 
 async def _list(folder: Path, top: Path | None, own_git_dir: Path) -> Listing:
@@ -136,6 +139,12 @@ def _generated_folders(entries: bytes) -> Iterator[bytes]:
             folder = entry[2:] if entry.startswith(b"?") else entry.partition(b"\t")[2]
             if not folder or folder.endswith(b"/"):
                 yield folder + generated
+
+
+def folders_of(paths: Iterable[bytes]) -> set[bytes]:
+    """Every folder above any of the paths, with its final slash."""
+    folders = {path[: path.rfind(b"/") + 1] for path in paths} - {b""}
+    return folders.union([parent for folder in folders for parent in parents(folder)])
 
 
 def parents(path: bytes) -> Iterator[bytes]:

@@ -5,13 +5,15 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from latchwork import paths
 from latchwork.errors import AgentError, Ending
+from latchwork.wording import listed
+from latchwork.workspace import access, restoring
 from latchwork.workspace.capture import (
     Capture,
     Fingerprints,
@@ -22,8 +24,8 @@ from latchwork.workspace.capture import (
     without_linked_folders,
 )
 from latchwork.workspace.git import GitError
-from latchwork.workspace.listing import Listing, list_files
-from latchwork.workspace.trees import Difference, Trees, link, remove
+from latchwork.workspace.listing import Listing, folders_of, list_files, repository_top
+from latchwork.workspace.trees import EMPTY_TREE, SYMLINK, Difference, Trees, link, put, remove
 from latchwork.workspace.watchlist import Watchlist
 
 MAX_FILES = 200_000
@@ -80,7 +82,59 @@ class Snapshots:
             files = await self._trees.paths(base)  # a folder there must outlive a file of the same name
             edits = [remove(d.path) for d in differences if d.status == b"D" and d.path in files]
             edits += [link(d.path, d.mode, d.blob) for d in differences if d.status != b"D"]
-            return await self._trees.edit(base, edits)
+            tree = await self._trees.edit(base, edits)
+            kept, changed = access.load(self._trees, base), [d.path for d in differences]
+            for path in changed:
+                kept.pop(path, None)
+            access.record(self._trees, tree, kept | self._access(after, changed))
+            return tree
+
+    async def gather(self, sources: Mapping[str, str]) -> str:
+        """A tree of just these paths, each as it is in the tree that is given for it."""
+        by_tree: dict[str, list[bytes]] = {}
+        for path, source in sources.items():
+            by_tree.setdefault(source, []).append(os.fsencode(path))
+        with self._coded_errors("saved"):
+            found, unusual = {}, {}
+            for source, wanted in by_tree.items():
+                entries = await self._trees.entries(source)
+                found |= {path: entries[path] for path in wanted if path in entries}
+                unusual |= self._access(source, wanted)
+            edits = [link(path, entry.mode, entry.blob) for path, entry in sorted(found.items())]
+            tree = await self._trees.edit(EMPTY_TREE, edits) if edits else EMPTY_TREE
+            access.record(self._trees, tree, unusual)
+            return tree
+
+    async def replay(self, path: str, onto: str, old: str, new: str) -> str | None:
+        """A tree with `path` as in `onto`, plus its change from `old` to `new`. None if they clash."""
+        with self._coded_errors("saved"):
+            ours, base, theirs = [await self._trees.entry(tree, path) for tree in (onto, old, new)]
+            if not (ours and base and theirs) or SYMLINK in (ours.mode, base.mode, theirs.mode):
+                return None
+            if (merged := await self._trees.merge(ours, base, theirs)) is None:
+                return None
+            mode = ours.mode if base.mode == theirs.mode else theirs.mode
+            return await self._trees.edit(EMPTY_TREE, put(os.fsencode(path), mode, merged))
+
+    async def patch(self, old_tree: str, new_tree: str) -> bytes:
+        """Paths start at the top of the repository, if there is one: `git apply` skips any others."""
+        below = self._root.relative_to(repository_top(self._root) or self._root)
+        with self._coded_errors("read"):
+            return await self._trees.patch(old_tree, new_tree, "".join(f"{part}/" for part in below.parts))
+
+    async def restore(self, tree: str, paths: Iterable[str]) -> None:
+        """Make these paths as they are in `tree`. One that fails does not stop the others."""
+        with self._coded_errors("read"):
+            failures = await restoring.restore(self._root, self._trees, tree, map(os.fsencode, paths))
+        if failures:
+            reasons = {os.fsdecode(path): why for path, why in failures.items()}
+            cause = f"could not restore {listed([f'{path} ({why})' for path, why in reasons.items()])}"
+            raise AgentError(Ending.SESSION, cause, ["put that right, and try again"], {"paths": [*reasons]})
+
+    async def unrecorded(self) -> set[str]:
+        """The files that the session has met without keeping a copy."""
+        with self._coded_errors("read"):
+            return set(map(os.fsdecode, (await self._watchlist()).unrecorded))
 
     async def read(self, tree: str, path: str) -> bytes | None:
         """A file's bytes or a link's target; None if the tree has no such file."""
@@ -88,6 +142,10 @@ class Snapshots:
             return None
         with self._coded_errors("read"):
             return await self._trees.read(tree, path)
+
+    def _access(self, tree: str, files: list[bytes]) -> access.Access:
+        recorded = access.load(self._trees, tree)
+        return {path: recorded[path] for path in (*files, *folders_of(files)) if path in recorded}
 
     async def _watchlist(self) -> Watchlist:
         if self._loaded is None:

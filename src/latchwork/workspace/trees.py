@@ -7,14 +7,16 @@ of attributes, filters or hooks, takes no lock, and never collects garbage.
 import contextlib
 import os
 import re
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from latchwork.workspace.git import git
+from latchwork.workspace.git import GitError, git
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+PLAIN, EXECUTABLE, SYMLINK = b"100644", b"100755", b"120000"
 _CONFIG = b"""\
 [core]
 bare = true
@@ -28,6 +30,9 @@ auto = 0
 pruneExpire = never
 """
 _ABANDONED_AFTER = 3600  # seconds
+_BATCH_FILES = 200  # their names must fit in a pipe
+_BATCH_BYTES = 16 * 2**20
+_LISTED = re.compile(rb"(\d+) blob (\w+) +(\d+)\t([^\0]+)\0")
 _RAW_DIFF = re.compile(rb":\d+ (\d+) \w+ (\w+) (\w)\0([^\0]+)\0")
 
 
@@ -36,6 +41,12 @@ class Difference(NamedTuple):
     blob: bytes
     status: bytes
     path: bytes
+
+
+class Entry(NamedTuple):
+    mode: bytes
+    blob: bytes
+    size: int
 
 
 class Trees:
@@ -68,11 +79,46 @@ class Trees:
     async def paths(self, tree: str) -> set[bytes]:
         return set((await self._git("ls-tree", "-r", "-z", "--name-only", "--", tree)).split(b"\0")[:-1])
 
+    async def entries(self, tree: str) -> dict[bytes, Entry]:
+        return _entries(await self._git("ls-tree", "-r", "-z", "--long", "--", tree))
+
+    async def contents(self, entries: Mapping[bytes, Entry]) -> AsyncIterator[dict[bytes, bytes]]:
+        """By path, a few at a time."""
+        for batch in _batches(entries):
+            output = await self._git("cat-file", "--batch", feed=[e.blob + b"\n" for e in batch.values()])
+            found, end = {}, 0
+            for path, entry in batch.items():
+                header = b"%s blob %d\n" % (entry.blob, entry.size)
+                if not output.startswith(header, end):
+                    raise GitError(f"the object {entry.blob.decode()} is missing")
+                start = end + len(header)
+                found[path], end = output[start : start + entry.size], start + entry.size + 1
+            yield found
+
+    async def patch(self, old: str, new: str, folder: str) -> bytes:
+        """`folder` goes before every path."""
+        options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
+        prefixes = (f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}")
+        return await self._git("diff-tree", *options, *prefixes, "--end-of-options", old, new)
+
+    async def merge(self, ours: Entry, base: Entry, theirs: Entry) -> bytes | None:
+        """`ours` with the change from `base` to `theirs`; None if they clash, or are not text."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            files = [Path(folder, name) for name in ("ours", "base", "theirs")]
+            for file, entry in zip(files, (ours, base, theirs), strict=True):
+                file.write_bytes(await self._git("cat-file", "blob", entry.blob.decode()))
+            try:
+                return await self._git("merge-file", "--stdout", *map(str, files))
+            except GitError:
+                return None
+
     async def read(self, tree: str, path: str) -> bytes | None:
-        entry = (await self._git("--literal-pathspecs", "ls-tree", "-z", "--", tree, path)).split(b"\t", 1)
-        if entry[1:] != [os.fsencode(path) + b"\0"] or b" blob " not in entry[0]:
-            return None
-        return await self._git("cat-file", "blob", entry[0].split()[2].decode())
+        entry = await self.entry(tree, path)
+        return await self._git("cat-file", "blob", entry.blob.decode()) if entry else None
+
+    async def entry(self, tree: str, path: str) -> Entry | None:
+        listed = await self._git("--literal-pathspecs", "ls-tree", "-z", "--long", "--", tree, path)
+        return _entries(listed).get(os.fsencode(path))
 
     async def _git(self, *arguments: str, feed: Iterable[bytes] = ()) -> bytes:
         return await git("--git-dir=.", *arguments, cwd=self.folder, feed=feed)
@@ -106,6 +152,22 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _entries(listed: bytes) -> dict[bytes, Entry]:
+    return {path: Entry(mode, blob, int(size)) for mode, blob, size, path in _LISTED.findall(listed)}
+
+
+def _batches(entries: Mapping[bytes, Entry]) -> Iterator[dict[bytes, Entry]]:
+    batch, size = {}, 0
+    for path, entry in entries.items():
+        batch[path] = entry
+        size += entry.size
+        if len(batch) == _BATCH_FILES or size > _BATCH_BYTES:
+            yield batch
+            batch, size = {}, 0
+    if batch:
+        yield batch
 
 
 def _import_stream(base: str, edits: Iterable[bytes]) -> Iterator[bytes]:
