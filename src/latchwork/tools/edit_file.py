@@ -4,7 +4,7 @@ from pydantic import Field
 
 from latchwork.text import clean
 from latchwork.tools.base import Output, Params
-from latchwork.tools.file_tool import FileTool, reporting
+from latchwork.tools.file_tool import Change, FileTool, reporting
 from latchwork.workspace.files import FileError
 from latchwork.workspace.matching import line_number, plan_edit
 from latchwork.workspace.textfile import TextFile, with_lf
@@ -24,19 +24,28 @@ class EditFile(FileTool[EditParams]):
     writes = True
 
     async def run(self, params: EditParams) -> Output:
-        old, new = with_lf(clean(params.old)), with_lf(clean(params.new))
         # Nothing is awaited from load to store, so no other call can slip a change in between.
         with reporting(params.path):
-            if not old:
-                raise FileError("`old` is empty. Give the text to replace, or use write_file.")
-            path = self.files.admit_write(params.path)
-            before = TextFile.load(self.files.admit_read(params.path))
-            splices, ignoring = plan_edit(before.text, old, new, bool(params.all))
-            data = before.spliced(splices)
-            if data == before.data:
-                raise FileError("this edit changes nothing.")
-            diff = self.store(path, before, data)
+            change, where = self._plan(params)
+            diff = self.store(change)
+        return Output(f"Edited {self.files.label(change.path)} {where}.", diff=diff)
+
+    async def preview(self, params: EditParams) -> str:
+        with reporting(params.path):
+            return self.diff(self._plan(params)[0])
+
+    def _plan(self, params: EditParams) -> tuple[Change, str]:
+        """The change, and words for where it falls."""
+        old, new = with_lf(clean(params.old)), with_lf(clean(params.new))
+        if not old:
+            raise FileError("`old` is empty. Give the text to replace, or use write_file.")
+        path = self.files.admit_write(params.path)
+        before = TextFile.load(self.files.admit_read(params.path))
+        splices, ignoring = plan_edit(before.text, old, new, bool(params.all))
+        data = before.spliced(splices)
+        if data == before.data:
+            raise FileError("this edit changes nothing.")
         line = line_number(before.text, splices[0].start)
         where = f"at line {line}" if len(splices) == 1 else f"in {len(splices)} places"
         how = f" (matched ignoring {ignoring})" if ignoring else ""
-        return Output(f"Edited {self.files.label(path)} {where}{how}.", diff=diff)
+        return Change(path, before, data), where + how

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from latchwork.text import NotTextError, printable
 from latchwork.tools.base import P, Tool, ToolError
@@ -12,14 +13,26 @@ from latchwork.workspace.saving import save
 from latchwork.workspace.textfile import TextFile, with_lf
 
 
+class Change(NamedTuple):
+    """A write that is worked out, but not yet made."""
+
+    path: Path
+    before: TextFile
+    data: bytes
+
+
 class FileTool(Tool[P]):
     def __init__(self, files: Files) -> None:
         self.files = files
 
-    def store(self, path: Path, before: TextFile, data: bytes) -> str:
+    def store(self, change: Change) -> str:
         """Save the file's new bytes, and return the diff."""
-        save(path, data)
-        self.files.note_written(path, before.data, data)
+        save(change.path, change.data)
+        self.files.note_written(change.path, change.before.data, change.data)
+        return self.diff(change)
+
+    def diff(self, change: Change) -> str:
+        path, before, data = change
         after = with_lf(before.encoding.decode(data, "replace"))
         return unified_diff(self.files.label(path), before.text, after)
 

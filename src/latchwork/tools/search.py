@@ -10,6 +10,8 @@ import signal
 import sys
 import warnings
 from asyncio.subprocess import PIPE, STDOUT
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from pydantic import Field
@@ -17,6 +19,7 @@ from pydantic import Field
 import latchwork
 from latchwork.tools.base import Output, Params, ToolError
 from latchwork.tools.file_tool import FileTool, reporting
+from latchwork.workspace.files import Files
 
 TIME_LIMIT = 60  # seconds
 _MAX_RESULTS = 200
@@ -36,6 +39,10 @@ class Search(FileTool[SearchParams]):
     description = "Find lines matching `pattern`; without it, list files. Skips ignored files."
     params = SearchParams
 
+    def __init__(self, files: Files, hides: Callable[[Path], bool]) -> None:
+        super().__init__(files)
+        self._hides = hides
+
     async def run(self, params: SearchParams) -> Output:
         with reporting(params.path or "."):
             start = self.files.admit_read(params.path or ".")
@@ -47,8 +54,13 @@ class Search(FileTool[SearchParams]):
                 "glob": params.glob or "",
                 "ripgrep": shutil.which("rg"),
             }
-            found = await _run_worker({"query": query, "seconds": TIME_LIMIT}, self.files.output_limit)
+            request = {"query": query, "seconds": TIME_LIMIT}
+            found = await _run_worker(request, self.files.output_limit, cache(self._may_show))
         return Output(note + (found or ("No matches." if pattern else "No files.")))
+
+    def _may_show(self, hex_path: bytes) -> bool:
+        path = Path(os.fsdecode(bytes.fromhex(hex_path.decode())))
+        return self.files.may_read(path) and not self._hides(path)
 
 
 def _as_regex(pattern: str) -> tuple[str, str]:
@@ -63,7 +75,7 @@ def _as_regex(pattern: str) -> tuple[str, str]:
     return pattern, ""
 
 
-async def _run_worker(request: dict[str, object], room: int) -> str:
+async def _run_worker(request: dict[str, object], room: int, may_show: Callable[[bytes], bool]) -> str:
     worker = await asyncio.create_subprocess_exec(
         *_COMMAND, stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True
     )
@@ -72,7 +84,10 @@ async def _run_worker(request: dict[str, object], room: int) -> str:
     try:
         worker.stdin.write(json.dumps(request).encode())
         worker.stdin.close()
-        async for line in worker.stdout:
+        async for record in worker.stdout:
+            path, line = record.split(b"\0", 1) if b"\0" in record else (b"", record)  # or a crash's text
+            if path and not may_show(path):
+                continue
             if (room := room - len(line)) < 0 or len(lines) == _MAX_RESULTS:
                 return "".join(lines) + f"[cut at {len(lines)} results; narrow pattern, glob or path]"
             lines.append(line.decode(errors="replace"))

@@ -4,7 +4,7 @@ import re
 
 from latchwork.text import clean
 from latchwork.tools.base import Output, Params
-from latchwork.tools.file_tool import FileTool, reporting
+from latchwork.tools.file_tool import Change, FileTool, reporting
 from latchwork.workspace.files import FileError
 from latchwork.workspace.textfile import TextFile
 
@@ -36,18 +36,26 @@ class WriteFile(FileTool[WriteParams]):
     writes = True
 
     async def run(self, params: WriteParams) -> Output:
-        content = clean(params.content)
         with reporting(params.path):
-            path = self.files.admit_write(params.path)
-            existed = path.exists()
-            before = TextFile.load(path) if existed else TextFile(b"")
-            self.files.require_known(path, before.data)
-            _refuse_placeholder(before.text, content)
-            data = before.replaced(content)
-            if existed and data == before.data:
-                return Output(f"{self.files.label(path)} already has this content.")
-            diff = self.store(path, before, data)
-        return Output(f"{'Replaced' if existed else 'Created'} {self.files.label(path)}.", diff=diff)
+            change = self._plan(params)
+            existed, label = change.path.exists(), self.files.label(change.path)
+            if existed and change.data == change.before.data:
+                return Output(f"{label} already has this content.")
+            diff = self.store(change)
+        return Output(f"{'Replaced' if existed else 'Created'} {label}.", diff=diff)
+
+    async def preview(self, params: WriteParams) -> str:
+        with reporting(params.path):
+            change = self._plan(params)
+        return self.diff(change) or f"{self.files.label(change.path)}: no line changes"
+
+    def _plan(self, params: WriteParams) -> Change:
+        content = clean(params.content)
+        path = self.files.admit_write(params.path)
+        before = TextFile.load(path) if path.exists() else TextFile(b"")
+        self.files.require_known(path, before.data)
+        _refuse_placeholder(before.text, content)
+        return Change(path, before, before.replaced(content))
 
 
 def _refuse_placeholder(before: str, after: str) -> None:

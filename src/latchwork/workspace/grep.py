@@ -29,25 +29,26 @@ class Query:
     ripgrep: str | None
 
 
-def results(query: Query) -> Iterator[str]:
-    """Matching names, or `name:line:text` for matching lines, in the order of their paths."""
+def results(query: Query) -> Iterator[tuple[str, str]]:
+    """Matching names, or `name:line:text` for matching lines, each after its path and in their order."""
     prefix = query.root.rstrip("/") + "/"
 
     def label(path: str) -> str:
         return clean(path.removeprefix(prefix)).replace("\n", "\\n")
 
     if not query.pattern:
-        yield from map(label, _paths(query))
+        yield from ((path, label(path)) for path in _paths(query))
         return
     matcher = _Matcher(query.pattern)
     for path in candidates(_paths(query), query.pattern, query.ripgrep):
         try:
-            yield from (f"{label(path)}:{number}:{line}" for number, line in matcher.lines(Path(path)))
+            for number, line in matcher.lines(Path(path)):
+                yield path, f"{label(path)}:{number}:{line}"
         except NotTextError:
             if path == query.start:
-                yield f"[{label(path)} is binary, not searched]"
+                yield path, f"[{label(path)} is binary, not searched]"
         except OSError as error:
-            yield f"[{label(path)} not searched: {error.strerror}]"
+            yield path, f"[{label(path)} not searched: {error.strerror}]"
 
 
 def _paths(query: Query) -> Iterator[str]:
@@ -129,8 +130,8 @@ def _around(found: re.Match[str]) -> str:
 
 
 def main() -> None:
-    """Read a query as JSON from stdin, and write one result a line."""
+    """Read a query as JSON from stdin, and write one result a line: its path in hex, a NUL, and its text."""
     request = json.load(sys.stdin)
     signal.alarm(request["seconds"])  # ends this process even if its parent is gone
-    for line in results(Query(**request["query"])):
-        os.write(1, f"{line}\n".encode())
+    for path, line in results(Query(**request["query"])):
+        os.write(1, f"{os.fsencode(path).hex()}\0{line}\n".encode())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 16  # wrappers, and scripts inside scripts
 MAX_LINE = 200_000
 
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 # Programs that run the rest of their arguments, each with its options that take a value.
 _WRAPPERS = {
     "builtin": "",
@@ -49,6 +49,7 @@ class SimpleCommand:
     decides: bool = True  # its failure would show in the line's exit status
     shown: bool = True  # its output is neither piped nor sent to a file
     position: int | None = None  # byte offset in the line at which a prefix command could go, if any
+    wraps: bool = False  # it only starts the commands that are listed after it
 
     @property
     def program(self) -> str:
@@ -183,7 +184,7 @@ def _command(node: Node, source: bytes, place: _Place, redirects: list[Node]) ->
     is_plain = not place.depth and words[0].text not in ("time", "exec", "coproc")
     commands = list(_unwrap(words, place, words[0].start if is_plain else None))
     yield from commands
-    if commands[-1].program in _SHELLS:
+    if commands[-1].program in SHELLS:
         for script in _fed_scripts(redirects, source):
             yield from _script(script, replace(place, depth=place.depth + 1))
 
@@ -204,9 +205,10 @@ def _unwrap(words: list[Word], place: _Place, position: int | None) -> Iterator[
         return
     literal = tuple(word.literal for word in words)
     command = SimpleCommand(argv, literal, decides=place.decides, shown=place.shown, position=position)
-    yield command
+    script = _inner_script(command.program, words[1:])
+    yield replace(command, wraps=bool(script or _wrapped(command)))
     deeper = replace(place, depth=place.depth + 1)
-    if script := _inner_script(command.program, words[1:]):
+    if script:
         text = " ".join(word.text for word in script)
         if not all(word.literal for word in script):
             yield _unreadable(text)
@@ -227,7 +229,7 @@ def _inner_script(program: str, arguments: list[Word]) -> list[Word]:
         return arguments[:1] if len(texts) > 1 and not texts[0].startswith("-") else []
     if program == "env" and texts[:1] in (("-S",), ("--split-string",)):
         return arguments[1:]
-    if program in _SHELLS:
+    if program in SHELLS:
         dashed = tuple(re.sub(r"^\+", "-", text) for text in texts)
         first = len(texts) - len(skip_options(dashed, "-o -O --rcfile --init-file"))
         if any(text[1:].isalpha() and "c" in text for text in texts[:first] if text.startswith("-")):

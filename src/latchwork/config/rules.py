@@ -1,0 +1,119 @@
+"""Permission rules as people write them: `TOOL` or `TOOL(PATTERN)`. No message here repeats a pattern."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, WithJsonSchema
+
+from latchwork.config.markers import AddsUp, NeedsTrust
+
+MAX_RULE = 2000  # characters
+MAX_BRACES = 4  # each {a,b} multiplies the globs that a path rule stands for
+
+COMMAND_TOOLS = ("run_command", "run_tests")
+PATH_TOOLS = ("read_file", "write_file", "edit_file", "search")
+_WITH_PATTERN = (*COMMAND_TOOLS, *PATH_TOOLS, "web_fetch")
+TOOLS = (*_WITH_PATTERN, "finish", "propose_plan", "spawn_subagent", "run_in_background", "job")
+
+_RULE = r"([\w*.-]+)\s*(?:\((.*)\))?"
+_MCP_TOOL = r"mcp__(?:.+__.+|.*\*.*)"
+_SECOND_RULE = rf"(?i)\)[\s,;]*(?:{'|'.join(TOOLS)})\("
+# What other agents call our tools; spelling alone would not find these.
+_KNOWN_AS = {"bash": "run_command", "shell": "run_command", "grep": "search", "glob": "search"}
+
+
+class Rule(NamedTuple):
+    tool: str  # in lower case; an MCP tool's name may hold `*`
+    pattern: str | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"
+
+
+class Explained(BaseModel):
+    """A deny rule with the reason that the model is told."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    rule: str
+    reason: str
+
+
+def parse_rule(written: str | Explained) -> Rule:
+    """Raises ValueError with the end of a sentence about the rule."""
+    if isinstance(written, Explained):
+        return parse_rule(written.rule)._replace(reason=written.reason)
+    if len(written) > MAX_RULE:
+        raise ValueError(f"must be at most {MAX_RULE} characters")
+    match = re.fullmatch(_RULE, written.strip(), re.DOTALL)
+    if not match or "\0" in written:
+        raise ValueError("must be TOOL or TOOL(PATTERN), such as run_command(git push*)")
+    tool = match[1].lower()
+    if tool not in TOOLS and not re.fullmatch(_MCP_TOOL, tool):
+        raise ValueError(f"names no tool; the nearest is {_nearest(tool)}")
+    return Rule(tool, None if match[2] is None else _pattern(tool, match[2].strip()))
+
+
+def _pattern(tool: str, pattern: str) -> str:
+    if tool not in _WITH_PATTERN:
+        raise ValueError(f"must be just {tool}, which takes no pattern")
+    if not pattern:
+        raise ValueError(f"has an empty pattern; for every call, write just {tool}")
+    if re.search(_SECOND_RULE, pattern):
+        raise ValueError("holds several rules; give each by itself")
+    if tool in PATH_TOOLS and (pattern.count("{") > MAX_BRACES or pattern.count(",") > 32):
+        raise ValueError("has too many {a,b} choices; split it into several rules")
+    if tool in PATH_TOOLS and pattern.startswith("!"):
+        raise ValueError(r"cannot be negated with !; for a name that starts so, write \!")
+    return pattern
+
+
+def _nearest(tool: str) -> str:
+    from difflib import get_close_matches
+
+    if tool.startswith("mcp"):
+        return f"{tool.rstrip('_')}__*" if re.fullmatch(r"mcp__[^_].*", tool) else "mcp__SERVER__TOOL"
+    return _KNOWN_AS.get(tool) or get_close_matches(tool, TOOLS, n=1, cutoff=0)[0]
+
+
+def _plain(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("must be a rule in quotes")
+    return str(parse_rule(value))
+
+
+def _maybe_explained(value: object) -> str | Explained:
+    if not isinstance(value, Mapping | Explained):
+        return _plain(value)
+    table = dict(value)
+    reason = table.pop("reason", "")
+    if set(table) != {"rule"} or not isinstance(reason, str):
+        raise ValueError('must be a rule, or a table such as {rule = "web_fetch", reason = "Stay offline."}')
+    rule = _plain(table["rule"])
+    return Explained(rule=rule, reason=reason.strip()) if reason.strip() else rule
+
+
+def _one_or_many(item: Mapping[str, object]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [dict(item), {"type": "array", "items": dict(item)}]})
+
+
+_TEXT = {"type": "string"}
+_TABLE = {
+    "type": "object",
+    "properties": {"rule": _TEXT, "reason": _TEXT},
+    "required": ["rule"],
+    "additionalProperties": False,
+}
+_LISTED = BeforeValidator(lambda value: (value,) if isinstance(value, str | Mapping) else value)
+
+AllowRules = Annotated[
+    tuple[Annotated[str, PlainValidator(_plain)], ...], _LISTED, _one_or_many(_TEXT), NeedsTrust()
+]
+DenyRules = Annotated[
+    tuple[Annotated[str | Explained, PlainValidator(_maybe_explained)], ...],
+    _LISTED,
+    _one_or_many({"anyOf": [_TEXT, _TABLE]}),
+    AddsUp(),
+]
