@@ -6,10 +6,12 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from latchwork.workspace import processes
 from latchwork.workspace.output import Output
+from latchwork.workspace.sandbox.base import Sandbox
 
 _CHUNK = 2**16
 _CHUNKS_IN_A_PIPE = 16  # a program can grow its pipe to 1 MiB
@@ -19,7 +21,13 @@ class Command:
     """Not an asyncio subprocess, whose wait() would hang while a background child holds the pipe."""
 
     def __init__(
-        self, argv: Sequence[str], cwd: Path, environment: Mapping[str, str], mark: int, output: Output
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        mark: int,
+        output: Output,
+        sandbox: Sandbox | None,
     ) -> None:
         self.mark = mark
         self.output = output
@@ -29,7 +37,8 @@ class Command:
         self.spoke: asyncio.Future[None] = self._loop.create_future()
         self.drained: asyncio.Future[None] = self._loop.create_future()
         self.listener_failed: asyncio.Future[Exception] = self._loop.create_future()
-        self._process, self._pipe = _spawn(argv, cwd, processes.marked(environment, mark))
+        spawn = partial(_spawn, cwd=cwd, environment=processes.marked(environment, mark))
+        self._process, self._pipe = sandbox.launch(argv, spawn) if sandbox else spawn(argv)
         self.pid = self._process.pid
         processes.mark_process(self.pid, mark)
         self._loop.add_reader(self._pipe, self._read)

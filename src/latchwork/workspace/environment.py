@@ -1,5 +1,6 @@
 """The environment that commands run in: the user's own, unattended and without their secrets."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,6 +10,8 @@ import sysconfig
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from latchwork.workspace.processes import MARKS_VARIABLE
 
 UNATTENDED = {
     "PAGER": "cat",
@@ -40,19 +43,26 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(r"_(LIMIT|COUNT|LENGTH|TTL|TIMEOUT|BACKEND|DIR)$|(MAX|MIN|NUM)_(\w+_)?TOKENS$")
 
 
-def withheld(environ: Mapping[str, str], pass_env: Collection[str] = ()) -> dict[str, str]:
+def withheld(
+    environ: Mapping[str, str], pass_env: Collection[str] = (), also_secret: Collection[str] = ()
+) -> dict[str, str]:
     """The variables that commands do not get. `pass_env` holds names, or patterns such as `AWS_*`."""
     return {
         name: value
         for name, value in environ.items()
-        if value and _looks_secret(name) and not any(fnmatchcase(name, passed) for passed in pass_env)
+        if value
+        and (name in also_secret or _looks_secret(name))
+        and not any(fnmatchcase(name, passed) for passed in pass_env)
     }
 
 
 def user_environment(
-    root: Path, environ: Mapping[str, str] = os.environ, pass_env: Collection[str] = ()
+    root: Path,
+    environ: Mapping[str, str] = os.environ,
+    pass_env: Collection[str] = (),
+    also_secret: Collection[str] = (),
 ) -> dict[str, str]:
-    left_out = {*withheld(environ, pass_env), *_DROPPED}
+    left_out = {*withheld(environ, pass_env, also_secret), *_DROPPED}
     environment = {name: value for name, value in environ.items() if name not in left_out}
     environment.setdefault("PATH", f"/usr/local/bin:{os.defpath}")
     project = _project_folders(root.resolve())
@@ -64,6 +74,32 @@ def user_environment(
         environment["VIRTUAL_ENV"] = str(theirs)
         environment.pop("PYTHONHOME", None)
     return environment | UNATTENDED | {"PWD": str(root)}
+
+
+def hide_secrets_from_proc() -> None:
+    """Keep our environment and memory from our children. Call it before any thread is started."""
+    if sys.platform != "linux":
+        return
+    from latchwork.workspace.sandbox import kernel
+
+    # Each needs something that may be missing: /proc, or the right to change capabilities.
+    for step in (_blank_first_environment, kernel.forbid_inspection, kernel.give_up_tracing):
+        with contextlib.suppress(OSError):
+            step()
+
+
+def _blank_first_environment() -> None:
+    """/proc shows the block that we were started with, whatever is unset later."""
+    import ctypes
+
+    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[47:49])
+    for name, value in os.environb.items():
+        if name:
+            os.putenv(name, value)  # the C library now points to a copy
+    for entry in ctypes.string_at(start, end - start).split(b"\0"):
+        if not entry.startswith(f"{MARKS_VARIABLE}=".encode()):
+            ctypes.memset(start, 0, len(entry))
+        start += len(entry) + 1
 
 
 def _looks_secret(name: str) -> bool:

@@ -2,15 +2,20 @@
 
 import hashlib
 import os
+import re
 import stat
 import subprocess
 import tempfile
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 from latchwork.paths import home_dir
 from latchwork.text import clean
 from latchwork.workspace.ignore import is_ignored
+from latchwork.workspace.sandbox.policy import Access, Policy, within
+from latchwork.workspace.sandbox.refusals import Announcer, explain
 
 # Files are changed in memory, so only up to this size.
 MAX_EDIT_BYTES = 16 << 20
@@ -18,6 +23,8 @@ MAX_EDIT_BYTES = 16 << 20
 _DEPENDENCY_FOLDERS = {"node_modules", ".venv"}
 # A project may use these names for its own code.
 _DEPENDENCY_FOLDERS_IF_IGNORED = {"venv", "site-packages"}
+# We read with our own rights, which reach the secrets in our memory and our parent's environment.
+_PROCESS_FILES = re.compile(r"/proc/(\d+/|kcore)")
 
 
 class FileError(Exception):
@@ -25,14 +32,31 @@ class FileError(Exception):
 
 
 class Files:
-    def __init__(self, root: Path, output_limit: int = 30_000) -> None:
+    def __init__(
+        self,
+        root: Path,
+        output_limit: int = 30_000,
+        policy: Policy | None = None,
+        on_refusal: Callable[[str], object] | None = None,
+    ) -> None:
         self.root = root.resolve()
         self.output_limit = output_limit  # bytes in one result
+        self._policy = policy or Policy(self.root, Path(tempfile.gettempdir()))
+        self._announcer = Announcer(on_refusal)
         self._seen: dict[Path, bytes] = {}
+
+    def may_read(self, path: Path) -> bool:
+        """`path` is absolute, or relative to the root."""
+        real = os.path.realpath(self.root / path)
+        return not _PROCESS_FILES.match(real) and self._policy.access(Path(real)) >= Access.READ
 
     def admit_read(self, name: str) -> Path:
         """The real path of an existing file or folder. Every read starts here."""
         path = self._resolve(name)
+        if _PROCESS_FILES.match(str(path)):
+            raise FileError("files of processes cannot be read. Use a command.")
+        if not self.may_read(path):
+            self._refuse(path)
         if not path.exists():
             raise FileError(f"not found.{self._suggestion(path)}")
         _refuse_special(path)
@@ -42,12 +66,11 @@ class Files:
         """The real path of a file that may be written. Every write starts here."""
         path = self._resolve(name)
         in_workspace = path.is_relative_to(self.root)
-        area = self.root if in_workspace else Path(tempfile.gettempdir()).resolve()
-        if not path.is_relative_to(area):
-            raise FileError(f"outside the workspace. Write only under {self.root} or {area}.")
-        parts = {part.casefold() for part in path.relative_to(area).parts}
-        if ".git" in parts:
+        parts = {part.casefold() for part in (path.relative_to(self.root) if in_workspace else path).parts}
+        if ".git" in parts or within(path, self._policy.git_folders):
             raise FileError("files in .git cannot be written. Use git commands.")
+        if self._policy.access(path) != Access.WRITE:
+            self._refuse(path)
         if in_workspace and self._is_dependency(path, parts):
             raise FileError("in an ignored dependency folder. Change the project's own code instead.")
         if path.is_dir() or name.endswith("/"):
@@ -75,6 +98,11 @@ class Files:
 
     def label(self, path: Path) -> str:
         return clean(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))
+
+    def _refuse(self, path: Path) -> NoReturn:
+        note = clean(explain(self._policy, path))
+        self._announcer.tell(note)
+        raise FileError(f"{note}.")
 
     def _is_dependency(self, path: Path, parts: set[str]) -> bool:
         """Snapshots leave these folders out, so a change there could be neither shown nor undone."""

@@ -20,8 +20,8 @@ from pathlib import Path
 
 GRACE = 0.5  # seconds from TERM to KILL
 _KILL_PATIENCE = 2.0  # a process stuck in the kernel must not hang us
-_VARIABLE = "LATCHWORK_MARKS"
-_MARKS_IN_ENVIRONMENT = re.compile(_VARIABLE.encode() + rb"=([0-9:]+)")
+MARKS_VARIABLE = "LATCHWORK_MARKS"
+_MARKS_IN_ENVIRONMENT = re.compile(MARKS_VARIABLE.encode() + rb"=([0-9:]+)")
 _RLIMIT_LOCKS = 10
 _MARKS_PER_MARKER = 2**28
 
@@ -34,8 +34,8 @@ def new_mark(marker: str) -> int:
 
 def marked(environment: Mapping[str, str], mark: int) -> dict[str, str]:
     """Marks add up, so a command that runs this program still owns all that follows."""
-    inherited = environment.get(_VARIABLE)
-    return {**environment, _VARIABLE: f"{inherited}:{mark}" if inherited else str(mark)}
+    inherited = environment.get(MARKS_VARIABLE)
+    return {**environment, MARKS_VARIABLE: f"{inherited}:{mark}" if inherited else str(mark)}
 
 
 def mark_process(pid: int, mark: int) -> None:

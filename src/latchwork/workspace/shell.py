@@ -14,6 +14,8 @@ from latchwork.workspace import processes
 from latchwork.workspace.command import Command
 from latchwork.workspace.environment import user_environment
 from latchwork.workspace.output import Output
+from latchwork.workspace.sandbox.base import Sandbox
+from latchwork.workspace.sandbox.refusals import Announcer, diagnose
 
 _CANNOT_RUN = 126  # as shells have it
 _LATE_OUTPUT = 0.05  # seconds for a child that still holds the pipe, such as `> >(tee log)`
@@ -32,7 +34,10 @@ class CommandResult:
 
 
 class Shell:
-    """`scratch` is a private folder for logs; `marker` lets a later run end what a crash left."""
+    """`scratch` is a private folder for logs; `marker` lets a later run end what a crash left.
+
+    `on_refusal` hears, once each, what the sandbox refused and where it falls short of its policy.
+    """
 
     def __init__(
         self,
@@ -42,11 +47,16 @@ class Shell:
         environment: Mapping[str, str] | None = None,
         output_limit: int = 30_000,
         marker: str = "",
+        sandbox: Sandbox | None = None,
+        on_refusal: Callable[[str], object] | None = None,
     ) -> None:
         self.root = root
         self.scratch = scratch
         self.environment = user_environment(root) if environment is None else dict(environment)
+        self.environment |= sandbox.environment if sandbox else {}
         self.output_limit = output_limit
+        self._sandbox = sandbox
+        self._announcer = Announcer(on_refusal)
         self._marker = marker or os.urandom(8).hex()
         bash = shutil.which("bash", path=self.environment.get("PATH")) or shutil.which("bash", path="/bin")
         self._interpreter = [bash, "--norc", "-c"] if bash else ["/bin/sh", "-c"]
@@ -94,7 +104,8 @@ class Shell:
         # Forget process sessions once they are empty: their numbers will be given out again.
         self._live = [live for live in self._live if not live.exited.done() or live.lingers]
         output, duration = running.output, time.monotonic() - started
-        return CommandResult(exit_code, output.text(), timed_out, duration, output.log, left_running)
+        text = self._with_note(output.text()) if exit_code or timed_out else output.text()
+        return CommandResult(exit_code, text, timed_out, duration, output.log, left_running)
 
     async def stop_background(self) -> None:
         """End every process that a command started. The shell can still be used."""
@@ -104,11 +115,19 @@ class Shell:
     async def aclose(self) -> None:
         await self.stop_background()
 
+    def _with_note(self, output: str) -> str:
+        if not self._sandbox or not (note := diagnose(self._sandbox, output)):
+            return output
+        self._announcer.tell(note)
+        return f"{output.rstrip()}\n[{note}]"
+
     def _start(self, command: str, env: Mapping[str, str]) -> Command:
+        for warning in self._sandbox.warnings if self._sandbox else ():
+            self._announcer.tell(warning)
         mark = processes.new_mark(self._marker)
         output = Output(self.output_limit, self.scratch / f"{mark % 2**32:08x}.log")
         argv = [*self._interpreter, "--", command]
-        running = Command(argv, self.root, {**self.environment, **env}, mark, output)
+        running = Command(argv, self.root, {**self.environment, **env}, mark, output, self._sandbox)
         self._marks.add(mark)
         self._live.append(running)
         return running

@@ -1,0 +1,1 @@
+"""Confines what commands and file tools can reach."""
