@@ -11,5 +11,6 @@ scratch="$(mktemp -d)/leap-year"
 cp -R "$root/examples/leap-year" "$scratch"
 echo "working in $scratch" >&2
 
-exec agent run -C "$scratch" --model local/HuggingFaceTB/SmolLM2-1.7B-Instruct --max-iterations 10 "$@" \
-    "Create leap.py with a function is_leap(year) for the Gregorian calendar."
+exec agent run -C "$scratch" --model local/HuggingFaceTB/SmolLM2-1.7B-Instruct \
+    --max-iterations 10 --set model.max_output_tokens=400 "$@" \
+    "Write leap.py, containing only \`def is_leap(year):\`, which returns True for a Gregorian leap year."
