@@ -94,7 +94,12 @@ def settings_page() -> str:
 
 def endings_page() -> str:
     rows = [
-        [str(row["exit_code"]), f"`{row['code']}`" if row["code"] else "", str(row["status"]), str(row["title"])]
+        [
+            str(row["exit_code"]),
+            f"`{row['code']}`" if row["code"] else "",
+            str(row["status"]),
+            str(row["title"]),
+        ]
         for row in ending_rows()
     ]
     later = ", ".join(str(row["exit_code"]) for row in ending_rows() if row["retryable"])
@@ -112,7 +117,13 @@ def endings_page() -> str:
 
 
 def commands_page() -> str:
-    lines = ["# Commands and flags", "", f"<!-- {NOTICE} -->", "", "Each flag is described where it first appears."]
+    lines = [
+        "# Commands and flags",
+        "",
+        f"<!-- {NOTICE} -->",
+        "",
+        "Each flag is described where it first appears.",
+    ]
     described = set()
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [each.metavar for each in command.params if each.param_type_name == "argument"]
@@ -124,7 +135,9 @@ def commands_page() -> str:
         }
         if new := [list(flag) for flag in flags.items() if flag not in described]:
             lines += ["", *markdown_table(["Flag", "Meaning"], new)]
-        if known := [flag.split()[0].strip("`,") for flag, text in flags.items() if (flag, text) in described]:
+        if known := [
+            flag.split()[0].strip("`,") for flag, text in flags.items() if (flag, text) in described
+        ]:
             lines += ["", f"Takes {', '.join(f'`{flag}`' for flag in known)}."]
         described.update(flags.items())
     return "\n".join(lines) + "\n"

@@ -59,7 +59,15 @@ class TurnStarted(Event, name="turn"):
     model: str
     demands: Demands
     config: dict[str, Any]
-    prefix: str  # a digest of the system prompt and the tools, to which providers tie their thinking
+
+
+@dataclass
+class Briefed(Event, name="briefing"):
+    """The system prompt and the tools, whenever they change. Providers tie their thinking to them."""
+
+    system: str
+    tools: tuple[str, ...]
+    digest: str
 
 
 @dataclass

@@ -4,7 +4,7 @@ from tests.support.projects import write
 from tests.support.server import finish, http_error, say
 
 SPY = """
-import sys, latchwork.__main__, latchwork.run
+import sys, latchwork.__main__, latchwork.run.turn
 from latchwork.tools.base import Tool
 
 def descendants(kind):

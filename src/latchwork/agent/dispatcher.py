@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from latchwork.agent.concurrency import side_by_side
+from latchwork.agent.gate import Gate
 from latchwork.checks.changes import Changes
 from latchwork.errors import AgentError
 from latchwork.events import CallAnswered, CallStarted, Emit
@@ -32,8 +33,9 @@ class Step:
 
 
 class Dispatcher:
-    def __init__(self, tools: Sequence[Tool[Any]], changes: Changes, emit: Emit) -> None:
+    def __init__(self, tools: Sequence[Tool[Any]], gate: Gate, changes: Changes, emit: Emit) -> None:
         self._tools = {tool.name: tool for tool in tools}
+        self._gate = gate
         self._changes = changes
         self._emit = emit
         self._write_failed = False
@@ -82,6 +84,7 @@ class Dispatcher:
             if tool is None:
                 raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
             params = _parse(tool, call.arguments)
+            await self._gate.admit(tool, params)
             self._changes.writes += tool.writes
             return await tool.run(params)
         except AgentError:

@@ -2,37 +2,39 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from latchwork.cli import safe
 from latchwork.cli.invocation import Invocation
 from latchwork.cli.narration import Narrator
+from latchwork.cli.prompter import TerminalPrompter, person_is_there
 from latchwork.cli.streams import Stream
 from latchwork.events import Emit, Event, Progress, Result
 from latchwork.session.records import to_json
 
 
-@contextmanager
-def display(invocation: Invocation, *, verbose: bool) -> Iterator[Emit]:
-    with ExitStack() as stack:
-        if invocation.quiet:
-            progress = None
-        elif invocation.stderr.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI"):
+class Display:
+    def __init__(self, invocation: Invocation, stack: ExitStack, *, verbose: bool) -> None:
+        self._invocation = invocation
+        self._progress: Emit | None = None
+        pause: Callable[[], AbstractContextManager[object]] = nullcontext
+        is_live = invocation.stderr.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+        if is_live and not invocation.quiet:
             from latchwork.cli.terminal import Terminal
 
-            progress = stack.enter_context(Terminal(invocation, verbose=verbose)).show
-        else:
-            progress = Plain(invocation.stderr, verbose=verbose).show
+            terminal = stack.enter_context(Terminal(invocation, verbose=verbose))
+            self._progress, pause = terminal.show, terminal.paused
+        elif not invocation.quiet:
+            self._progress = Plain(invocation.stderr, verbose=verbose).show
+        self.prompter = TerminalPrompter(invocation.stderr, pause) if person_is_there() else None
 
-        def show(event: Event) -> None:
-            # The result is left to the boundary, which prints it on every ending.
-            if invocation.format == "jsonl" and event.type and not isinstance(event, Result):
-                invocation.stdout.write(safe.inert_json(to_json(event, time=round(time.time(), 3))) + "\n")
-            if progress:
-                progress(event)
-
-        yield show
+    def show(self, event: Event) -> None:
+        # The result is left to the boundary, which prints it on every ending.
+        if self._invocation.format == "jsonl" and event.type and not isinstance(event, Result):
+            self._invocation.stdout.write(safe.inert_json(to_json(event, time=round(time.time(), 3))) + "\n")
+        if self._progress:
+            self._progress(event)
 
 
 class Plain:

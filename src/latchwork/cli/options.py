@@ -103,6 +103,21 @@ SETTINGS: Panels = {
         Option(
             "--network", "on|off", "Whether commands may use the network. Default: on.", "sandbox.network"
         ),
+        Option(
+            "--allow",
+            "RULE",
+            "Allow calls such as 'run_command(git push*)'. Repeatable.",
+            "permissions.allow",
+            repeatable=True,
+        ),
+        Option(
+            "--deny",
+            "RULE",
+            "Refuse calls such as 'read_file(.env)'. Repeatable.",
+            "permissions.deny",
+            repeatable=True,
+        ),
+        Option("--ask", "", "Ask at the terminal before a call that can write.", "permissions.ask"),
     ],
     "Configuration": [
         WORKSPACE,

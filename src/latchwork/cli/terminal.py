@@ -1,6 +1,8 @@
 """The display for a person: coloured lines, the reply as it streams, and a live status line."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Self, cast
 
 from rich.console import Console, Group, RenderableType
@@ -50,6 +52,14 @@ class Terminal:
 
     def __exit__(self, *_exception: object) -> None:
         self._live.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._live.stop()
+        try:
+            yield
+        finally:
+            self._live.start()
 
     def show(self, event: events.Event) -> None:
         self._follow(event)

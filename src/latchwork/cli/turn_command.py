@@ -3,27 +3,33 @@
 import asyncio
 import os
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from latchwork.cli import inputs, options
-from latchwork.cli.display import display
+from latchwork.cli.display import Display
 from latchwork.cli.invocation import Invocation
 from latchwork.config.layers import Config, load_config
 from latchwork.config.values import format_duration
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Demands, Notice, Result
 from latchwork.providers.choose import choose_model
-from latchwork.run import Order, run_turn
+from latchwork.run.order import Order
+from latchwork.run.secrets import masker_for
+from latchwork.run.turn import run_turn
+from latchwork.session.records import map_text
 from latchwork.session.result import with_error
 from latchwork.session.session import Session
 from latchwork.session.store import open_store
 from latchwork.stopping import Stopper
+from latchwork.workspace.environment import hide_secrets_from_proc
 
 
 def take_turn(
     invocation: Invocation, reference: str | None, argument: str | None, values: options.Values
 ) -> Result:
     """Nothing is written until the command line, the settings and the prompt have all been accepted."""
+    hide_secrets_from_proc()
     _set_output(invocation, values)
     root = options.workspace_of(values)
     with ExitStack() as stack:
@@ -37,14 +43,15 @@ def take_turn(
         invocation.stopper = stopper = Stopper()
         store = open_store()
         session = session or stack.enter_context(closing(Session(store.create())))
-        session.open(root, stack.enter_context(display(invocation, verbose=values["verbose"])))
+        display = Display(invocation, stack, verbose=values["verbose"])
+        session.open(root, display.show, masker_for(order.config.settings))
         if store.is_temporary:
             session.emit(
                 Notice(f"the usual state folder cannot be written, so sessions are kept in {store.root}")
             )
         if inputs.STDIN not in (values["attach"] or ()) and inputs.stdin_has_data():
             session.emit(Notice("there is data on stdin, which was not read; to include it, pass --attach -"))
-        result = asyncio.run(run_turn(order, session, store, stopper))
+        result = asyncio.run(run_turn(replace(order, prompter=display.prompter), session, store, stopper))
         try:
             return session.emit(result)
         except AgentError as unsaved:
@@ -73,7 +80,9 @@ def _order(
     invocation: Invocation, root: Path, session: Session | None, argument: str | None, values: options.Values
 ) -> Order:
     earlier = session.history.turn if session else None
-    config = load_config(root, options.given_by(values), os.environ, earlier.config if earlier else None)
+    given = options.given_by(values)
+    remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
+    config = load_config(root, given, os.environ, remembered)
     timeout = config.settings.limits.timeout
     invocation.set_deadline(timeout, _out_of_time(timeout))
     has_task = bool(session and session.conversation.messages)
@@ -83,7 +92,9 @@ def _order(
         argument, values["prompt_file"], values["attach"] or (), required=not has_task
     )
     choice = choose_model(config.settings.model, os.environ)
-    return Order(root, config, choice, prompt, _demands(config, values), invocation.started)
+    return Order(
+        root, config, choice, prompt, _demands(config, values), invocation.started, given.config_file
+    )
 
 
 def _demands(config: Config, values: options.Values) -> Demands:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from latchwork.config.markers import (
+    AddsUp,
     FixedInSession,
     NamesModel,
     NeedsTrust,
@@ -18,6 +19,7 @@ from latchwork.config.markers import (
     ShortVariable,
     TightenOnly,
 )
+from latchwork.config.rules import AllowRules, DenyRules
 from latchwork.config.values import AnyCase, Count, Duration, Key, Price, Text, Texts, Url, VariableName
 
 Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
@@ -134,6 +136,22 @@ class SandboxSettings(Table):
     )
 
 
+class PermissionSettings(Table):
+    allow: Annotated[AllowRules, NeedsTrust()] = Field(
+        default=(),
+        description="Calls that need no asking, or that a built-in refusal would stop.",
+        examples=[["run_command(git push origin fix/*)"]],
+    )
+    deny: Annotated[DenyRules, AddsUp()] = Field(
+        default=(),
+        description="Calls that are always refused.",
+        examples=[["read_file(secrets/**)"]],
+    )
+    ask: Annotated[bool, TightenOnly((True, False))] = Field(
+        default=False, description="Ask at the terminal before a call that can write."
+    )
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
@@ -149,6 +167,9 @@ class Settings(BaseSettings):
 
     sandbox: SandboxSettings = Field(
         default_factory=SandboxSettings, description="The bounds of commands and file tools."
+    )
+    permissions: PermissionSettings = Field(
+        default_factory=PermissionSettings, description="Which calls may run."
     )
 
     @classmethod

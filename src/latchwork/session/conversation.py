@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from latchwork.events import (
+    Briefed,
     CallAnswered,
     CallStarted,
     Claimed,
@@ -25,16 +26,16 @@ class Conversation:
         self.started: set[str] = set()  # those of the last reply's calls that were taken up
         self.iterations = 0  # in this turn
         self.last_text = ""  # in this turn
-        self._prefix = ""
+        self.briefing = ""
         self._news: list[str] = []  # from between turns, told with the next instruction
 
     def apply(self, event: Event) -> None:
         match event:
             case TurnStarted():
                 self.iterations, self.last_text = 0, ""
-                if event.prefix != self._prefix:
-                    self._drop_thinking()
-                self._prefix = event.prefix
+            case Briefed():
+                self.briefing = event.digest
+                self._drop_thinking()
             case ThinkingDropped():
                 self._drop_thinking()
             case Instructed():

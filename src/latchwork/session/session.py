@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from latchwork import __version__
 from latchwork.events import Emit, Event, Notice, SessionStarted
+from latchwork.masking import Masker
 from latchwork.session.conversation import Conversation
 from latchwork.session.history import History
 from latchwork.session.journal import FORMAT, Journal, read_journal
@@ -22,6 +23,7 @@ class Session:
         self.conversation = Conversation()
         self.ledger = Ledger()
         self.history = History()
+        self.masker = Masker({})
         self._show: Emit = lambda _event: None
         self._journal = Journal(folder)
 
@@ -29,9 +31,10 @@ class Session:
         for entry in read_journal(self.folder):
             self._fold(entry.event)
 
-    def open(self, workspace: Path, show: Emit) -> None:
+    def open(self, workspace: Path, show: Emit, masker: Masker | None = None) -> None:
         """Make ready to take new events."""
         self._show = show
+        self.masker = masker or self.masker
         if not self.history.workspace:
             self.emit(SessionStarted(FORMAT, self.id, str(workspace), __version__))
         elif self._journal.drop_torn_record():
@@ -41,7 +44,7 @@ class Session:
         """Returns the event as it was recorded."""
         if event.type:
             # State is folded from the cleaned event, so a resume rebuilds the very same requests.
-            event = map_text(event, clean)
+            event = map_text(event, lambda text: self.masker.mask(clean(text)))
             self._journal.append(event)
             self._fold(event)
         self._show(event)

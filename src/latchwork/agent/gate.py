@@ -1,0 +1,60 @@
+"""Decides whether a call may run: by the rules, and with --ask by the person at the terminal."""
+
+from typing import Any
+
+from latchwork.events import Denied, Emit, Notice
+from latchwork.masking import Masker
+from latchwork.permissions.judge import Permissions
+from latchwork.prompter import Prompter
+from latchwork.tools.base import Params, Tool, ToolError
+
+
+class Gate:
+    def __init__(
+        self, permissions: Permissions, masker: Masker, emit: Emit, *, ask: bool, prompter: Prompter | None
+    ) -> None:
+        self._permissions = permissions
+        self._masker = masker
+        self._emit = emit
+        self._ask = ask
+        self._prompter = prompter
+
+    async def admit(self, tool: Tool[Any], params: Params) -> None:
+        """Raises ToolError with the reason if it may not."""
+        arguments = params.model_dump()
+        decision = self._permissions.decide(tool.name, arguments)
+        reason = decision.reason if decision.kind == "deny" else None
+        if tool.writes and not reason:
+            self._refuse_masks(params)
+            if self._ask and decision.kind == "unruled":
+                reason = await self._put_to_person(tool, params)
+        if reason:
+            self._emit(Denied(tool.name, decision.subject, reason))
+            raise ToolError(f"Refused: {reason}")
+
+    def _refuse_masks(self, params: Params) -> None:
+        if mask := self._masker.mask_in(params.model_dump_json()):
+            raise ToolError(
+                f"Not run: {mask} only stands for a secret, and writing it would destroy the real value."
+                " Use edit_file on the text around it."
+            )
+
+    async def _put_to_person(self, tool: Tool[Any], params: Params) -> str | None:
+        if self._prompter is None:
+            return "no rule allows this call, and there is nobody to ask. The user can pass --allow."
+        heading, detail = (
+            f"The model wants to call {tool.name}:",
+            self._masker.mask(await tool.preview(params)),
+        )
+        while True:
+            answer = await self._prompter.ask(heading, detail, "Allow? [y]es, [n]o, [a]lways:")
+            match "no" if answer is None else answer.lower():
+                case "y" | "yes":
+                    return None
+                case "a" | "always":
+                    rule = self._permissions.allow_from_now(tool.name, params.model_dump())
+                    self._emit(Notice(f"allowed for the rest of this turn: {rule}"))
+                    return None
+                case "n" | "no":
+                    return "the user said no to this call."
+            heading = detail = ""

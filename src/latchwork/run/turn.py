@@ -1,0 +1,166 @@
+"""One turn, from its first record to its result."""
+
+import asyncio
+import hashlib
+import time
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+
+from latchwork.agent import guards, prompt
+from latchwork.agent.budget import Budget
+from latchwork.agent.conclusion import conclude
+from latchwork.agent.dispatcher import Dispatcher, answer_the_rest
+from latchwork.agent.endpoint import Endpoint
+from latchwork.agent.loop import run_loop
+from latchwork.agent.requester import Requester
+from latchwork.checks.demands import fix_demands, require_programs
+from latchwork.checks.swap import recover
+from latchwork.crash import as_agent_error
+from latchwork.errors import SESSION, AgentError, Ending
+from latchwork.events import Briefed, Demands, Instructed, Notice, Reminded, Result, TurnStarted
+from latchwork.messages import Request
+from latchwork.run.order import Order
+from latchwork.run.site import Site
+from latchwork.session.result import with_error
+from latchwork.session.session import Session
+from latchwork.session.store import Store
+from latchwork.stopping import Stopper
+from latchwork.tools.finish import Finish
+from latchwork.wording import counted
+from latchwork.workspace.processes import end_survivors
+from latchwork.workspace.snapshots import Change
+
+_LAST_SNAPSHOT_SECONDS = 30
+
+
+async def run_turn(order: Order, session: Session, store: Store, stopper: Stopper) -> Result:
+    """Every ending is returned as a result, with the journal whole and no child left."""
+    async with AsyncExitStack() as resources:
+        turn = Turn(order, session, store, resources)
+        error = None
+        try:
+            await stopper.guard(turn.run())
+        except Exception as caught:
+            error = as_agent_error(caught)
+        try:
+            await turn.wind_down(error)
+        except Exception as caught:
+            error = error or as_agent_error(caught)
+    return turn.result(error)
+
+
+class Turn:
+    def __init__(self, order: Order, session: Session, store: Store, resources: AsyncExitStack) -> None:
+        self._order = order
+        self._session = session
+        self._store = store
+        self._resources = resources
+        self._site: Site | None = None
+        self._changed: list[Change] = []
+
+    async def run(self) -> None:
+        await self._clear_up_after_crash()
+        demands = await self._begin()
+        self._site = site = Site(self._order, demands, self._session, self._store, self._resources)
+        site.changes.begin(self._session.history.snapshot)
+        if not demands.check_detected:
+            await require_programs(demands.checks_in_force, site.shell)
+        await site.verdict.prepare()
+        if briefing := site.verdict.briefing():
+            self._session.emit(Reminded(briefing))
+        await self._work(site)
+
+    async def wind_down(self, error: AgentError | None) -> None:
+        if self._site is None:
+            return
+        await self._site.shell.stop_background()
+        if error:
+            answer_the_rest(self._session.conversation, f"the turn ended ({error.cause})", self._session.emit)
+        try:
+            async with asyncio.timeout(_LAST_SNAPSHOT_SECONDS):
+                self._changed = await self._site.changes.end()
+        except TimeoutError:
+            raise AgentError(Ending.SESSION, "the workspace's last snapshot took too long") from None
+
+    def result(self, error: AgentError | None) -> Result:
+        session = self._session
+        result = Result(session=session.id, duration_s=round(time.monotonic() - self._order.started, 2))
+        if self._site:
+            result = replace(
+                self._site.verdict.complete(result, self._changed),
+                answer=session.conversation.last_text,
+                iterations=session.conversation.iterations,
+                usage=session.ledger.turn.total(),
+                usage_by_model={name: part.total() for name, part in session.ledger.by_model.items()},
+                changed_files=tuple(change.path for change in self._changed),
+                denied_calls=tuple(session.history.denied),
+            )
+        if error is None:
+            return result
+        if error.ending.worth_retrying or error.ending.status == "cancelled":
+            error.next_steps.append(f"agent resume {SESSION}")
+        if self._changed:
+            error.cause += f"; {counted(len(self._changed), 'file')} changed and kept"
+            error.next_steps.append(f"agent undo {SESSION}")
+        return with_error(result, error)
+
+    async def _clear_up_after_crash(self) -> None:
+        session = self._session
+        if session.history.turn and session.history.result is None and (ended := end_survivors(session.id)):
+            session.emit(
+                Notice(f"the last turn was killed; {ended} of its processes lived on, and were ended")
+            )
+        if put_back := await recover(self._order.root, self._store.snapshots):
+            session.emit(Notice(put_back))
+        answer_the_rest(session.conversation, "the run was killed", session.emit)
+
+    async def _begin(self) -> Demands:
+        order, session, earlier = self._order, self._session, self._session.history.turn
+        demands = fix_demands(order.root, order.demands, earlier.demands if earlier else None)
+        if earlier is None or not session.conversation.messages:
+            context = await prompt.opening_context(order.root, demands, session.emit)
+        else:
+            context = prompt.describe_demands(demands) if demands != earlier.demands else ""
+        session.emit(
+            TurnStarted(
+                session=session.id,
+                number=earlier.number + 1 if earlier else 1,
+                workspace=str(order.root),
+                model=order.choice.name,
+                demands=demands,
+                config=order.config.remembered(order.choice.name),
+            )
+        )
+        session.emit(Instructed(order.prompt or prompt.CARRY_ON, context))
+        return demands
+
+    async def _work(self, site: Site) -> None:
+        session, emit, settings = self._session, self._session.emit, site.settings
+        settle = partial(conclude, site.verdict, emit)
+        tools = [*site.work_tools(), Finish(settle)]
+        prefix = Request(
+            prompt.system_prompt(emit), (), tuple(tool.spec() for tool in tools), cache_key=session.id
+        )
+        names = tuple(tool.name for tool in tools)
+        digest = hashlib.sha256(repr((prefix.system, prefix.tools)).encode()).hexdigest()[:16]
+        if digest != session.conversation.briefing:
+            emit(Briefed(prefix.system, names, digest))
+        for tool in tools:
+            tool.on_turn_start()
+
+        endpoint = Endpoint(self._order.choice, settings.model)
+        self._resources.push_async_callback(endpoint.aclose)
+        budget = Budget(session.ledger, settings.limits.max_tokens, emit)
+        prefix = replace(prefix, system=session.masker.mask(prefix.system))
+        requester = Requester(endpoint, prefix, session.conversation, budget, emit)
+        # What can still end the turn well comes before the caps that would cut it short.
+        watching: list[guards.Guard] = [
+            guards.Refusal(),
+            guards.Truncated(),
+            guards.PlainReply(names, settle),
+            guards.Latched(site.bench, settle, lambda: session.conversation.last_text),
+            guards.Stuck(),
+            guards.Iterations(settings.limits.max_iterations),
+        ]
+        await run_loop(requester, Dispatcher(tools, site.gate(emit), site.changes, emit), watching, emit)
