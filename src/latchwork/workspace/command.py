@@ -37,10 +37,9 @@ class Command:
         self.spoke: asyncio.Future[None] = self._loop.create_future()
         self.drained: asyncio.Future[None] = self._loop.create_future()
         self.listener_failed: asyncio.Future[Exception] = self._loop.create_future()
-        spawn = partial(_spawn, cwd=cwd, environment=processes.marked(environment, mark))
+        spawn = partial(_spawn, cwd=cwd, environment=environment, mark=mark)
         self._process, self._pipe = sandbox.launch(argv, spawn) if sandbox else spawn(argv)
         self.pid = self._process.pid
-        processes.mark_process(self.pid, mark)
         self._loop.add_reader(self._pipe, self._read)
         threading.Thread(target=self._wait, daemon=True).start()
 
@@ -98,7 +97,7 @@ class Command:
 
 
 def _spawn(
-    argv: Sequence[str], cwd: Path, environment: Mapping[str, str]
+    argv: Sequence[str], cwd: Path, environment: Mapping[str, str], mark: int
 ) -> tuple[subprocess.Popen[bytes], int]:
     """The one place where a command's process is made."""
     ours, theirs = os.pipe()
@@ -106,7 +105,7 @@ def _spawn(
         process = subprocess.Popen(
             argv,
             cwd=cwd,
-            env=environment,
+            env=processes.marked(environment, mark),
             stdin=subprocess.DEVNULL,
             stdout=theirs,
             stderr=theirs,
@@ -117,5 +116,6 @@ def _spawn(
         raise
     finally:
         os.close(theirs)
+    processes.mark_process(process.pid, mark)
     os.set_blocking(ours, False)
     return process, ours

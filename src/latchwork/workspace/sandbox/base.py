@@ -1,5 +1,6 @@
 """What every back end offers. On its own, it is the sandbox switched off."""
 
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -34,3 +35,22 @@ class Sandbox:
         folder = self.policy.scratch / "tmp"
         folder.mkdir(exist_ok=True)
         self.environment["TMPDIR"] = str(folder)
+
+
+def try_out(sandbox: Sandbox) -> None:
+    """A wrapper that is installed may still be forbidden, as in most containers."""
+
+    def run(argv: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, cwd="/", timeout=10
+        )
+
+    try:
+        done = sandbox.launch(["/bin/sh", "-c", ":"], run)
+        if done.returncode:
+            raise UnavailableError(done.stderr.decode(errors="replace").strip() or "it would not start")
+    except (UnavailableError, OSError, subprocess.TimeoutExpired) as error:
+        sandbox.close()
+        raise UnavailableError(
+            "it hangs" if isinstance(error, subprocess.TimeoutExpired) else error
+        ) from None

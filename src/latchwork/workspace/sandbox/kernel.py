@@ -15,6 +15,8 @@ EVERYDAY_CAPABILITIES = {
     "DAC_OVERRIDE": 1,
     "FOWNER": 3,
     "FSETID": 4,
+    "SETGID": 6,
+    "SETUID": 7,
     "NET_BIND_SERVICE": 10,
 }
 

@@ -98,13 +98,15 @@ def repository_top(root: Path) -> Path | None:
 
 
 def git_folders(top: Path) -> list[Path]:
-    """Where a commit writes. A command can forge the pointers, so they must lead to a repository."""
+    """Where a commit writes. A command can forge the pointers, so they must lead to this repository."""
     entry = top / ".git"
     own = _pointed_at(entry, "gitdir: ") or real(entry)
     if own.parent.name == "worktrees" and _pointed_at(own / "gitdir") == entry:
         folders = [own, own.parent.parent]
-    else:
+    elif own.is_relative_to(top) or any(own.is_relative_to(up / ".git/modules") for up in top.parents):
         folders = [own]
+    else:
+        return []
     return folders if all(os.path.lexists(folders[-1] / name) for name in ("HEAD", "objects")) else []
 
 

@@ -86,7 +86,8 @@ class Policy:
         """Sockets, and folders of them, that lead out of the sandbox."""
         needed = [real(self.root), real(self.scratch), *self.opened]
         found = dict.fromkeys(places.services())
-        return [path for path in found if not any(each.is_relative_to(path) for each in needed)]
+        closed = [path for path in found if not any(each.is_relative_to(path) for each in needed)]
+        return [path for path in closed if not within(path.parent, closed)]
 
     @cached_property
     def _repository_top(self) -> Path | None:

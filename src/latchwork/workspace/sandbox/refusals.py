@@ -12,6 +12,7 @@ from latchwork.workspace.sandbox.policy import Access, Policy, within
 _DENIED = re.compile(
     r"permission denied|read-only file system|operation not permitted|resource busy|EACCES|EROFS", re.I
 )
+_MISSING = "No such file"  # bubblewrap shows a hidden folder as an empty one
 _OFFLINE = re.compile(
     r"network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution|could(n't| not) resolve"
     r"|(failed to|could(n't| not)) connect|nodename nor servname",
@@ -53,13 +54,17 @@ def explain(policy: Policy, path: Path) -> str:
 
 def diagnose(sandbox: Sandbox, output: str) -> str | None:
     """The note for a failed command, if its output points to the sandbox."""
-    if sandbox.policy.mode != "off" and _DENIED.search(output):
-        lines = [line[:_LINE_LENGTH] for line in output.splitlines() if _DENIED.search(line)]
-        for line in reversed(lines[-_LINES:]):
-            for path in _paths_in(line, sandbox.policy.root):
-                if note := _blame(sandbox, path):
-                    return note
-    return NO_NETWORK if not sandbox.policy.network and _OFFLINE.search(output) else None
+    policy = sandbox.policy
+    lines = output.splitlines() if policy.mode != "off" else []
+    suspects = [line[:_LINE_LENGTH] for line in lines if _MISSING in line or _DENIED.search(line)]
+    for line in reversed(suspects[-_LINES:]):
+        for path in _paths_in(line, policy.root):
+            hidden = policy.access(path) == Access.NONE or within(path, policy.services)
+            if (hidden or (_DENIED.search(line) and _user_may_write(path))) and (
+                note := _blame(sandbox, path)
+            ):
+                return note
+    return NO_NETWORK if not policy.network and _OFFLINE.search(output) else None
 
 
 def _paths_in(line: str, root: Path) -> Iterator[Path]:
@@ -73,14 +78,15 @@ def _paths_in(line: str, root: Path) -> Iterator[Path]:
 
 def _blame(sandbox: Sandbox, path: Path) -> str | None:
     policy = sandbox.policy
-    if not _user_may_write(path) and policy.access(path) != Access.NONE:
-        return None
     if within(path, [*sandbox.sealed, *policy.services]):
         return f"the sandbox closes {path}, which can run programs outside it; sandbox.writable opens it"
     if policy.access(path) != Access.WRITE:
         return explain(policy, path)
     if path.parent in sandbox.fixed:
-        return f"the sandbox allows no new entry in {path.parent}, which holds protected files; use $TMPDIR"
+        return (
+            f"the sandbox allows no new entry in {path.parent}, which holds protected files; "
+            "use $TMPDIR, or set sandbox.backend to bubblewrap"
+        )
     return None
 
 
