@@ -21,14 +21,17 @@ class FileTools:
     async def read(self, path, **more):
         return (await self._call(ReadFile, path=path, **more)).text
 
-    async def search(self, pattern=None, **more):
-        return (await self._call(Search, pattern=pattern, **more)).text
+    async def search(self, pattern=None, hides=lambda path: False, **more):
+        return (await Search(self.files, hides).run(Search.params(pattern=pattern, **more))).text
 
     async def write(self, path, content):
         return await self._call(WriteFile, path=path, content=content)
 
     async def edit(self, path, old, new, **more):
         return await self._call(EditFile, path=path, old=old, new=new, **more)
+
+    async def preview(self, tool, **arguments):
+        return await tool(self.files).preview(tool.params(**arguments))
 
     async def _call(self, tool, **arguments):
         return await tool(self.files).run(tool.params(**arguments))

@@ -70,3 +70,11 @@ async def test_cancelling_a_search_ends_its_process(tools, monkeypatch):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert worker.returncode == -9
+
+
+async def test_hidden_files_are_in_no_result_and_do_not_count_towards_the_limit(tools):
+    secret = tools.put(os.fsdecode(b"a:1:\n\xc3\xa9.key"), "needle\n" * 300)
+    tools.put("b", "needle\n")
+    assert await tools.search("needle", hides=secret.__eq__) == "b:1:needle"
+    assert await tools.search(hides=secret.__eq__) == "b"
+    assert await tools.search("needle", path=secret.name, hides=secret.__eq__) == "No matches."

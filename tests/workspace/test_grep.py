@@ -34,7 +34,7 @@ ATOMS = [
 
 
 def find(root, pattern="", glob="", ripgrep=None, start=""):
-    return list(results(Query(str(root), str(root / start), pattern, glob, ripgrep)))
+    return [line for _, line in results(Query(str(root), str(root / start), pattern, glob, ripgrep))]
 
 
 @needs("rg")

@@ -39,6 +39,7 @@ _VALUED = (
     "-C -F -H -R -w --config --context --cwd --dir --directory --filter --host --manifest-path --prefix "
     "--project --registry --repo --workspace"
 )
+_LIKE_A_FILE = r"^[.:]|[*?]|\.(?:[a-z]{2,4}|[ch])$"  # and unlike a branch such as release/2.x
 _REMOVERS = ("rm", "mv")
 PROGRAMS = (*_PUBLISHING, *_REMOVERS)
 _WORTH_READING = re.compile(rf"[$`*?\[{{]|\b(?:{'|'.join(PROGRAMS)})\b")
@@ -99,6 +100,10 @@ def _destroys(verb: str, rest: Argv, root: Path) -> bool:
             return not _has(rest, "n")
         case "checkout":
             return _has(rest, "f", "--force") or _checks_out_files(rest, root)
+        case "checkout-index":
+            return _has(rest, "f", "--force")
+        case "read-tree":
+            return _has(rest, "u") and _has(rest, "", "--reset")
         case "switch":
             return _has(rest, "f", "--force", "--discard-changes")
         case "restore":
@@ -127,7 +132,7 @@ def _checks_out_files(arguments: Argv, root: Path) -> bool:
         return True
     operands = [word for word in arguments if not word.startswith("-")]
     return len(operands) > 1 or any(
-        re.search(r"^[.:]|[*?]|\.[a-z]{1,4}$", word) or os.path.lexists(root / word) for word in operands
+        re.search(_LIKE_A_FILE, word) or os.path.lexists(root / word) for word in operands
     )
 
 
@@ -149,13 +154,16 @@ def _has(arguments: Argv, letters: str, *names: str) -> bool:
 
 def _holds_git(operand: str, root: Path) -> bool:
     """Whether it names the workspace's .git, something in it, or a folder around it."""
-    operand = re.sub(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\))", ".", operand)
-    path = Path(os.path.normpath(root / operand))
-    if path.suffix == ".lock":  # left by a git that was killed
+    if not re.search(r"[./$]", operand):
         return False
-    if not path.is_relative_to(root):
-        return root.is_relative_to(path) and Path(operand).is_absolute()
-    parts = path.relative_to(root).parts
-    if not parts:
-        return Path(operand).is_absolute()  # rm itself refuses `.`
-    return ".git" in parts or (parts[0].startswith(".") and fnmatchcase(".git", parts[0]))
+    spelt = re.sub(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\))", lambda _: str(root), operand)
+    path = os.path.normpath(spelt if spelt.startswith("/") else f"{root}/{spelt}").rstrip("/")
+    folder, _, name = path.rpartition("/")
+    top = f"{root}/"
+    if name.endswith(".lock"):  # left by a git that was killed
+        return False
+    if top.startswith(f"{path}/"):
+        return spelt.rstrip("/").rpartition("/")[2] not in (".", "..")  # rm itself refuses these
+    if path.startswith(top) and ".git" in path.removeprefix(top).split("/"):
+        return True
+    return top.startswith(f"{folder}/") and name.startswith(".") and fnmatchcase(".git", name)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from latchwork.permissions.wildcards import fits, pieces
-from latchwork.workspace.shell_syntax import SHELLS, SimpleCommand, simple_commands, skip_options
+from latchwork.workspace.shell_syntax import SHELLS, SimpleCommand, simple_commands, skip_options, unreadable
 
 Argv = tuple[str, ...]
 
@@ -27,6 +27,7 @@ _EXPANDS = re.compile(r"[$`*?\[{]")
 class Command:
     source: SimpleCommand
     forms: tuple[Argv, ...]  # as written; then without the program's folder, git's options, a runner
+    gets_more_words: bool  # from xargs
 
     @property
     def program_unknown(self) -> bool:
@@ -35,8 +36,10 @@ class Command:
 
     @property
     def git_verb_unknown(self) -> bool:
-        verb = skip_options(self.source.argv[1:], _GIT_VALUED) if self.source.program == "git" else ()
-        return bool(verb) and not self.source.literal[-len(verb)]
+        if self.source.program != "git":
+            return False
+        verb = skip_options(self.source.argv[1:], _GIT_VALUED)
+        return not self.source.literal[-len(verb)] if verb else self.gets_more_words
 
     @property
     def hides_code(self) -> bool:
@@ -107,10 +110,15 @@ def _readings(pattern: str) -> frozenset[str]:
 
 
 def _read(text: str, steps: int) -> Iterator[Command]:
+    if not steps:
+        yield Command(unreadable(text), (), False)
+        return
+    fed = False
     for source in simple_commands(text):
         forms = tuple(_forms(source.argv)) if source.parsed else ()
-        yield Command(source, forms)
-        for script in dict.fromkeys(filter(None, map(_git_script, forms))) if steps else ():
+        yield Command(source, forms, fed)
+        fed = source.wraps and (fed or source.program == "xargs")
+        for script in dict.fromkeys(filter(None, map(_git_script, forms))):
             yield from _read(script, steps - 1)
 
 

@@ -12,6 +12,7 @@ from latchwork.permissions.builtin import Danger
 from latchwork.permissions.commands import Command, Line
 from latchwork.permissions.file_paths import PathRules
 from latchwork.permissions.wildcards import escape, fits
+from latchwork.workspace.shell_syntax import MAX_LINE
 
 _SUBJECTS = {
     **dict.fromkeys(COMMAND_TOOLS, "command"),
@@ -22,6 +23,7 @@ _SUBJECTS = {
 _ALLOWED_WITH = {"run_tests": ("run_command",), "write_file": ("edit_file",), "edit_file": ("write_file",)}
 _DENIED_WITH = {**_ALLOWED_WITH, "edit_file": ("write_file", "read_file"), "search": ("read_file",)}
 _UNCLEAR = "what this line runs is not plain to see, and it may be"
+_TOO_LONG = f"a command of over {MAX_LINE:,} characters cannot be checked. Use write_file for long text."
 _SHOWN = 200  # characters of the model's own command in a reason
 
 
@@ -47,6 +49,8 @@ class Permissions:
         allowed = any(rule.pattern is None for rule in allow)
         if whole := next((rule for rule in deny if rule.pattern is None), None):
             return Decision("deny", subject, _by_rule(whole))
+        if tool in COMMAND_TOOLS and len(subject) > MAX_LINE:
+            return Decision("deny", subject[:_SHOWN], _TOO_LONG)
         reason = None
         if tool in COMMAND_TOOLS:
             line = Line(subject)
@@ -94,7 +98,7 @@ class Permissions:
         for command in line.commands:
             if any(map(command.fits, patterns)):
                 continue
-            if danger := next(self._dangers(command.forms), None):
+            if danger := next(self._dangers(reversed(command.forms)), None):
                 return _by_default(danger)
             if command.git_verb_unknown:
                 return f"{_UNCLEAR} a git command that publishes or destroys. Write the subcommand out."
@@ -143,9 +147,8 @@ def _covered(line: Line, patterns: list[str]) -> bool:
 
 
 def _with_any_program(found: list[Command]) -> Iterator[commands.Argv]:
-    for command in found:
-        if command.program_unknown:
-            yield from ((program, *command.source.argv[1:]) for program in builtin.PROGRAMS)
+    for arguments in dict.fromkeys(each.source.argv[1:] for each in found if each.program_unknown):
+        yield from ((program, *arguments) for program in builtin.PROGRAMS)
 
 
 def _why(rule: Rule) -> str:

@@ -91,18 +91,18 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def _unreadable(source: str) -> SimpleCommand:
+def unreadable(source: str) -> SimpleCommand:
     return SimpleCommand((source,), (False,), parsed=False, decides=False)
 
 
 def _script(line: str, place: _Place) -> Iterator[SimpleCommand]:
     if place.depth > MAX_NESTING or len(line) > MAX_LINE:
-        yield _unreadable(line)
+        yield unreadable(line)
         return
     source = line.encode(errors="replace")
     root = _parser().parse(source).root_node
     if root.has_error:
-        yield _unreadable(line)
+        yield unreadable(line)
     # A stack, because a long && chain is as deep as it is long. A node comes with its redirections.
     stack: list[tuple[Node, _Place, list[Node]]] = [(root, place, [])]
     while stack:
@@ -201,7 +201,7 @@ def _fed_scripts(redirects: list[Node], source: bytes) -> Iterator[str]:
 def _unwrap(words: list[Word], place: _Place, position: int | None) -> Iterator[SimpleCommand]:
     argv = tuple(word.text for word in words)
     if place.depth > MAX_NESTING or argv[0] in _RESERVED:  # the grammar misreads `time { ...; }`
-        yield _unreadable(" ".join(argv))
+        yield unreadable(" ".join(argv))
         return
     literal = tuple(word.literal for word in words)
     command = SimpleCommand(argv, literal, decides=place.decides, shown=place.shown, position=position)
@@ -211,7 +211,7 @@ def _unwrap(words: list[Word], place: _Place, position: int | None) -> Iterator[
     if script:
         text = " ".join(word.text for word in script)
         if not all(word.literal for word in script):
-            yield _unreadable(text)
+            yield unreadable(text)
         yield from _script(text, deeper)
     elif command.program == "find":
         for action in _find_actions(words):
