@@ -1,13 +1,13 @@
 """The permissions that a git tree cannot hold, kept beside it so that a private file comes back private."""
 
 import contextlib
-import marshal
+import hashlib
 import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from latchwork.workspace.listing import folders_of
-from latchwork.workspace.trees import Trees, replace_file
+from latchwork.workspace.trees import SUFFIX, Trees, git_name, replace_file
 
 # These follow from a umask and the executable bit, and are not worth a record.
 ORDINARY = (0o644, 0o664, 0o755, 0o775)
@@ -15,26 +15,39 @@ ORDINARY = (0o644, 0o664, 0o755, 0o775)
 Access = dict[bytes, int]  # a folder ends in a slash
 
 
-def of_folders(root: Path, files: Iterable[bytes]) -> Access:
+def look_up(root: Path, paths: Iterable[bytes]) -> Access:
     prefix, found = os.fsencode(root) + b"/", {}
-    for folder in folders_of(files):
+    for path in paths:
         with contextlib.suppress(OSError):
-            if (bits := os.lstat(prefix + folder).st_mode & 0o777) not in ORDINARY:
-                found[folder] = bits
+            mode = os.lstat(prefix + path).st_mode
+            if mode & 0o777 not in ORDINARY and not stat.S_ISLNK(mode):
+                found[path] = mode & 0o777
     return found
 
 
 def load(trees: Trees, tree: str) -> Access:
-    try:
-        return dict(marshal.loads((trees.folder / "access" / tree).read_bytes()))
-    except FileNotFoundError:
+    if not (digest := tree.partition(SUFFIX)[2]):
         return {}
+    records = (trees.folder / "access" / digest).read_bytes().split(b"\0")
+    return {record[3:]: int(record[:3], 8) for record in records}
 
 
-def record(trees: Trees, tree: str, access: Access) -> None:
-    """Where the same tree has been seen with other permissions, the narrower ones stand."""
-    known = load(trees, tree)
-    merged = known | {path: bits & known.get(path, bits) for path, bits in access.items()}
-    if merged != known:
-        (trees.folder / "access").mkdir(exist_ok=True)
-        replace_file(trees.folder / "access" / tree, marshal.dumps(merged))
+def attach(trees: Trees, tree: str, access: Access) -> str:
+    """The name of `tree` with these permissions."""
+    if not access:
+        return git_name(tree)
+    records = b"\0".join(b"%03o%s" % (bits, path) for path, bits in sorted(access.items()))
+    file = trees.folder / "access" / hashlib.sha256(records).hexdigest()[:20]
+    if not file.exists():
+        file.parent.mkdir(exist_ok=True)
+        replace_file(file, records)
+    return git_name(tree) + SUFFIX + file.name
+
+
+def differences(trees: Trees, old: str, new: str) -> set[bytes]:
+    """The files that have other permissions in the two trees, or unusual ones in just one."""
+    if old.partition(SUFFIX)[2] == new.partition(SUFFIX)[2]:
+        return set()
+    return {
+        path for path, _ in load(trees, old).items() ^ load(trees, new).items() if not path.endswith(b"/")
+    }

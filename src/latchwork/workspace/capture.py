@@ -28,7 +28,6 @@ Fingerprints = dict[bytes, int]
 class Capture:
     tree: str = EMPTY_TREE
     files: Fingerprints = field(default_factory=dict)  # just those in the tree
-    unusual: access.Access = field(default_factory=dict)
     left_out: list[bytes] = field(default_factory=list)
 
 
@@ -39,10 +38,10 @@ def too_large(root: Path, why: str) -> AgentError:
 
 def last_capture(trees: Trees) -> Capture:
     try:
-        tree, files, unusual = marshal.loads((trees.folder / "fingerprints").read_bytes())
+        tree, files = marshal.loads((trees.folder / "fingerprints").read_bytes())
     except (OSError, ValueError, EOFError, TypeError):  # it only saves time
         return Capture()
-    return Capture(tree, files, unusual)
+    return Capture(tree, files)
 
 
 def fingerprints(root: Path, paths: Iterable[bytes]) -> Fingerprints:
@@ -83,8 +82,8 @@ async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) 
         gone, changed = await asyncio.to_thread(_compare, root, last, new)
         if gone or changed:
             new.tree = await trees.edit(last.tree, _edits(root, gone, changed, new))
-            await asyncio.to_thread(access.record, trees, new.tree, new.unusual)
-            record = marshal.dumps((new.tree, new.files, new.unusual))
+            new.tree = await asyncio.to_thread(_with_access, root, trees, last, new, changed)
+            record = marshal.dumps((new.tree, new.files))
             await asyncio.to_thread(replace_file, trees.folder / "fingerprints", record)
     return new
 
@@ -109,8 +108,6 @@ async def _turn_to_write(trees: Trees) -> AsyncIterator[bool]:
 def _compare(root: Path, last: Capture, new: Capture) -> tuple[list[bytes], list[bytes]]:
     """The paths to remove and to read. Files that cannot be kept move to `new.left_out`."""
     changed, size = [], 0
-    new.unusual = {path: bits for path, bits in last.unusual.items() if path in new.files}
-    new.unusual |= access.of_folders(root, new.files)
     prefix = os.fsencode(root) + b"/"
     for path in sorted(path for path, mark in new.files.items() if last.files.get(path) != mark):
         try:
@@ -122,12 +119,14 @@ def _compare(root: Path, last: Capture, new: Capture) -> tuple[list[bytes], list
             continue
         changed.append(path)
         size += status.st_size
-        new.unusual.pop(path, None)
-        if stat.S_ISREG(status.st_mode) and status.st_mode & 0o777 not in access.ORDINARY:
-            new.unusual[path] = status.st_mode & 0o777
     if size > MAX_NEW_BYTES:
         raise too_large(root, f"{size >> 20:,} MiB of new files, over the limit of {MAX_NEW_BYTES >> 20:,}")
     return [path for path in last.files if path not in new.files], changed
+
+
+def _with_access(root: Path, trees: Trees, last: Capture, new: Capture, changed: list[bytes]) -> str:
+    paths = {*access.load(trees, last.tree), *changed} & new.files.keys()
+    return access.attach(trees, new.tree, access.look_up(root, paths | folders_of(new.files)))
 
 
 def _reserved(path: bytes, status: os.stat_result) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -71,7 +71,12 @@ class Snapshots:
         with self._coded_errors("read"):
             unrecorded = (await self._watchlist()).unrecorded
             differences = await self._trees.differences(old_tree, new_tree)
-        return [self._change(difference, unrecorded) for difference in differences]
+            changes = {
+                path: Change(os.fsdecode(path), "modified")
+                for path in access.differences(self._trees, old_tree, new_tree)
+            }
+        changes |= {difference.path: self._change(difference, unrecorded) for difference in differences}
+        return [changes[path] for path in sorted(changes)]
 
     async def overlay(self, base: str, before: str, after: str) -> str:
         """`base`, with each file that differs between `before` and `after` as it is in `after`."""
@@ -83,11 +88,11 @@ class Snapshots:
             edits = [remove(d.path) for d in differences if d.status == b"D" and d.path in files]
             edits += [link(d.path, d.mode, d.blob) for d in differences if d.status != b"D"]
             tree = await self._trees.edit(base, edits)
-            kept, changed = access.load(self._trees, base), [d.path for d in differences]
-            for path in changed:
-                kept.pop(path, None)
-            access.record(self._trees, tree, kept | self._access(after, changed))
-            return tree
+            changed = access.differences(self._trees, before, after) & files | {d.path for d in differences}
+            kept = {
+                path: bits for path, bits in access.load(self._trees, base).items() if path not in changed
+            }
+            return access.attach(self._trees, tree, kept | self._access(after, changed))
 
     async def gather(self, sources: Mapping[str, str]) -> str:
         """A tree of just these paths, each as it is in the tree that is given for it."""
@@ -102,8 +107,7 @@ class Snapshots:
                 unusual |= self._access(source, wanted)
             edits = [link(path, entry.mode, entry.blob) for path, entry in sorted(found.items())]
             tree = await self._trees.edit(EMPTY_TREE, edits) if edits else EMPTY_TREE
-            access.record(self._trees, tree, unusual)
-            return tree
+            return access.attach(self._trees, tree, unusual)
 
     async def replay(self, path: str, onto: str, old: str, new: str) -> str | None:
         """A tree with `path` as in `onto`, plus its change from `old` to `new`. None if they clash."""
@@ -122,14 +126,18 @@ class Snapshots:
         with self._coded_errors("read"):
             return await self._trees.patch(old_tree, new_tree, "".join(f"{part}/" for part in below.parts))
 
-    async def restore(self, tree: str, paths: Iterable[str]) -> None:
+    async def restore(self, tree: str, paths: Iterable[str], into: Path | None = None) -> None:
         """Make these paths as they are in `tree`. One that fails does not stop the others."""
         with self._coded_errors("read"):
-            failures = await restoring.restore(self._root, self._trees, tree, map(os.fsencode, paths))
+            failures = await restoring.restore(into or self._root, self._trees, tree, map(os.fsencode, paths))
         if failures:
             reasons = {os.fsdecode(path): why for path, why in failures.items()}
             cause = f"could not restore {listed([f'{path} ({why})' for path, why in reasons.items()])}"
             raise AgentError(Ending.SESSION, cause, ["put that right, and try again"], {"paths": [*reasons]})
+
+    async def holds(self, tree: str, path: str) -> bool:
+        with self._coded_errors("read"):
+            return await self._trees.entry(tree, path) is not None
 
     async def unrecorded(self) -> set[str]:
         """The files that the session has met without keeping a copy."""
@@ -143,7 +151,7 @@ class Snapshots:
         with self._coded_errors("read"):
             return await self._trees.read(tree, path)
 
-    def _access(self, tree: str, files: list[bytes]) -> access.Access:
+    def _access(self, tree: str, files: Collection[bytes]) -> access.Access:
         recorded = access.load(self._trees, tree)
         return {path: recorded[path] for path in (*files, *folders_of(files)) if path in recorded}
 

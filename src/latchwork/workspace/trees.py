@@ -16,6 +16,7 @@ from typing import NamedTuple
 from latchwork.workspace.git import GitError, git
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+SUFFIX = "+"  # in a tree's name, what follows this is not git's
 PLAIN, EXECUTABLE, SYMLINK = b"100644", b"100755", b"120000"
 _CONFIG = b"""\
 [core]
@@ -67,20 +68,23 @@ class Trees:
         """The tree that `remove`, `put` and `link` make of `base`."""
         self._sweep()
         options = ("--quiet", "--done", "--depth=0", "--big-file-threshold=1m")
-        answer = await self._git("fast-import", *options, feed=_import_stream(base, edits))
+        answer = await self._git("fast-import", *options, feed=_import_stream(git_name(base), edits))
         return EMPTY_TREE if answer.startswith(b"missing") else answer.split()[2].decode()
 
     async def differences(self, old: str, new: str) -> list[Difference]:
+        old, new = git_name(old), git_name(new)
         if old == new:
             return []
         raw = await self._git("diff-tree", "-r", "-z", "--no-renames", "--end-of-options", old, new)
         return [Difference(*fields) for fields in _RAW_DIFF.findall(raw)]
 
     async def paths(self, tree: str) -> set[bytes]:
-        return set((await self._git("ls-tree", "-r", "-z", "--name-only", "--", tree)).split(b"\0")[:-1])
+        return set(
+            (await self._git("ls-tree", "-r", "-z", "--name-only", "--", git_name(tree))).split(b"\0")[:-1]
+        )
 
     async def entries(self, tree: str) -> dict[bytes, Entry]:
-        return _entries(await self._git("ls-tree", "-r", "-z", "--long", "--", tree))
+        return _entries(await self._git("ls-tree", "-r", "-z", "--long", "--", git_name(tree)))
 
     async def contents(self, entries: Mapping[bytes, Entry]) -> AsyncIterator[dict[bytes, bytes]]:
         """By path, a few at a time."""
@@ -99,7 +103,9 @@ class Trees:
         """`folder` goes before every path."""
         options = ("-r", "-p", "--binary", "--full-index", "--no-renames")
         prefixes = (f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}")
-        return await self._git("diff-tree", *options, *prefixes, "--end-of-options", old, new)
+        return await self._git(
+            "diff-tree", *options, *prefixes, "--end-of-options", git_name(old), git_name(new)
+        )
 
     async def merge(self, ours: Entry, base: Entry, theirs: Entry) -> bytes | None:
         """`ours` with the change from `base` to `theirs`; None if they clash, or are not text."""
@@ -117,7 +123,7 @@ class Trees:
         return await self._git("cat-file", "blob", entry.blob.decode()) if entry else None
 
     async def entry(self, tree: str, path: str) -> Entry | None:
-        listed = await self._git("--literal-pathspecs", "ls-tree", "-z", "--long", "--", tree, path)
+        listed = await self._git("--literal-pathspecs", "ls-tree", "-z", "--long", "--", git_name(tree), path)
         return _entries(listed).get(os.fsencode(path))
 
     async def _git(self, *arguments: str, feed: Iterable[bytes] = ()) -> bytes:
@@ -130,6 +136,10 @@ class Trees:
                 with contextlib.suppress(OSError):
                     if time.time() - litter.stat().st_mtime > _ABANDONED_AFTER:
                         litter.unlink()
+
+
+def git_name(tree: str) -> str:
+    return tree.partition(SUFFIX)[0]
 
 
 def remove(path: bytes) -> bytes:

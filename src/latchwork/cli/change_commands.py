@@ -1,0 +1,105 @@
+"""`agent diff` and `agent undo`."""
+
+import asyncio
+import shlex
+from contextlib import closing
+from pathlib import Path
+
+from latchwork.checks.swap import recover
+from latchwork.cli.invocation import Invocation
+from latchwork.cli.safe import one_line
+from latchwork.errors import AgentError, Ending
+from latchwork.events import Undone
+from latchwork.session.patch import Patch, make_patch
+from latchwork.session.session import Session
+from latchwork.session.store import Store, open_store
+from latchwork.session.undo import Plan, plan_undo, save_edits
+from latchwork.session.work import Work, read_work
+from latchwork.text import printable
+from latchwork.wording import counted, listed
+
+_MOST_NAMED = 20
+
+
+def show_diff(invocation: Invocation, reference: str, workspace: Path) -> None:
+    store = open_store()
+    work = read_work(store.find(reference, workspace), store, workspace)
+    patch = asyncio.run(_patch(invocation, work, store))
+    if invocation.stdout.isatty():
+        invocation.stdout.write(printable(patch.content.decode(errors="replace")))
+    else:
+        invocation.stdout.write_bytes(patch.content)
+    for note in patch.notes:
+        _note(invocation, note)
+
+
+def undo(invocation: Invocation, reference: str, workspace: Path, force: bool) -> None:
+    store = open_store()
+    with closing(Session(store.find(reference, workspace))) as session:
+        session.replay()
+        work = read_work(session.folder, store, workspace)
+        if work.undone and not work.spans:
+            _say(invocation, f"Session {session.id} has been undone already.")
+            return
+        work.require_workspace()
+        asyncio.run(_undo(invocation, session, work, store, force))
+
+
+async def _patch(invocation: Invocation, work: Work, store: Store) -> Patch:
+    await _recover(invocation, work, store)
+    return await make_patch(work)
+
+
+async def _undo(invocation: Invocation, session: Session, work: Work, store: Store, force: bool) -> None:
+    await _recover(invocation, work, store)
+    plan = await plan_undo(work)
+    saved = None
+    if plan.conflicts:
+        if not force:
+            raise _conflict(session.id, work, plan)
+        saved = await save_edits(work, plan, store.root / "saved" / session.id)
+        _tell_of_saved(invocation, saved, work.root)
+    await work.snapshots.restore(plan.tree, plan.paths)
+    paths = sorted(plan.paths)
+    if paths or saved or await work.touched():
+        session.open(work.root, lambda _event: None)
+        session.emit(Undone(plan.tree, str(saved) if saved else None, tuple(paths)))
+    if paths:
+        _say(invocation, f"Took back changes to {counted(len(paths), 'file')}: {listed(paths, _MOST_NAMED)}")
+    else:
+        _say(invocation, f"Session {session.id} left nothing to undo.")
+    if plan.uncopied:
+        why = "too large, unreadable or ignored when the snapshot was taken"
+        _note(invocation, f"could not restore ({why}): {listed(plan.uncopied, _MOST_NAMED)}")
+
+
+async def _recover(invocation: Invocation, work: Work, store: Store) -> None:
+    if work.root.is_dir() and (news := await recover(work.root, store.snapshots)):
+        _note(invocation, news)
+
+
+def _conflict(session: str, work: Work, plan: Plan) -> AgentError:
+    paths = sorted(plan.conflicts)
+    if all(span.finished for span in work.spans):
+        why = "there are edits that the session did not make in"
+    else:
+        why = "a turn was killed, so your edits cannot be told from its own in"
+    cause = f"{why} {listed(paths, _MOST_NAMED)}; nothing was changed, and --force saves them first"
+    steps = [f"agent diff {session}", f"agent undo {session} --force"]
+    return AgentError(Ending.CONFLICT, cause, steps, {"paths": paths})
+
+
+def _tell_of_saved(invocation: Invocation, saved: Path, root: Path) -> None:
+    _say(invocation, f"Saved your edits in {saved}")
+    for folder in sorted(saved.iterdir()):
+        when = "just now" if folder.name == "now" else folder.name.replace("-", " ")
+        command = shlex.join(["cp", "-RP", f"{folder}/.", str(root)])
+        _say(invocation, f"To get them back as they were {when}: {command}")
+
+
+def _say(invocation: Invocation, line: str) -> None:
+    invocation.stdout.write(one_line(line) + "\n")
+
+
+def _note(invocation: Invocation, line: str) -> None:
+    invocation.stderr.write(f"note: {one_line(line)}\n")
