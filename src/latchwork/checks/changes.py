@@ -1,6 +1,7 @@
 """What has changed in the workspace since the session's start or its last completed turn."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from latchwork.events import Emit, Notice, SnapshotTaken
 from latchwork.wording import listed
@@ -11,8 +12,9 @@ class Changes:
     def __init__(self, snapshots: Snapshots, emit: Emit) -> None:
         self.snapshots = snapshots
         self.writes = 0  # goes up whenever something that can write starts or ends
+        self.at_end: list[Callable[[list[Change]], Awaitable[object]]] = []  # each gets the final changes
         self._emit = emit
-        self._baseline: asyncio.Task[str] | None = None
+        self._baseline: asyncio.Future[str] | None = None
 
     def begin(self, earlier: SnapshotTaken | None) -> None:
         """Start the turn's first snapshot, which overlaps its first request."""
@@ -29,6 +31,14 @@ class Changes:
     async def so_far(self) -> list[Change]:
         return await self.snapshots.changes(await self.baseline(), await self.tree())
 
+    async def disown(self) -> None:
+        """Count what has been written so far as part of the baseline."""
+        baseline, tree = await self.baseline(), await self.tree()
+        if tree != baseline:
+            self._emit(SnapshotTaken("start", tree, tree))
+            self._baseline = asyncio.get_running_loop().create_future()
+            self._baseline.set_result(tree)
+
     async def end(self) -> list[Change]:
         if self._baseline is None:
             return []
@@ -38,7 +48,10 @@ class Changes:
             return []
         tree = await self.tree()
         self._emit(SnapshotTaken("end", tree, baseline))
-        return await self.snapshots.changes(baseline, tree)
+        changed = await self.snapshots.changes(baseline, tree)
+        for listener in self.at_end:
+            await listener(changed)
+        return changed
 
     async def _begin(self, earlier: SnapshotTaken | None) -> str:
         now = await self.snapshots.take()

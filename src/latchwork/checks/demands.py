@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from latchwork.checks.detect import detect_check
-from latchwork.checks.verdict import check_unavailable
+from latchwork.checks.objections import check_unavailable
 from latchwork.events import Demands
 from latchwork.workspace.shell import Shell
 

@@ -44,6 +44,14 @@ class Evidence:
         counted = [report.passed for report in self.reports if report.finished]
         return sum(counted) if counted else None
 
+    @property
+    def explained(self) -> bool:
+        """Whether the named failures are all that went wrong, as far as the runners tell."""
+        return not self.result.timed_out and all(
+            report.finished and not report.crashed and (report.ok or "failed" in report.outcomes.values())
+            for report in self.reports
+        )
+
     def named(self, outcome: str) -> list[str]:
         """The tests with this outcome. One that failed in any report has no other."""
         outcomes: dict[str, str] = {}

@@ -45,6 +45,8 @@ async def run_tests(shell: Shell, command: str, *, timeout: float | None) -> Tes
         passed_count=evidence.passed,
         duration=result.duration,
         output=result.output,
+        unloaded=frozenset(name for report in evidence.reports for name in report.unloaded),
+        explained=evidence.explained,
     )
 
 

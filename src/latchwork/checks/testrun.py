@@ -22,3 +22,10 @@ class TestRun:
     passed_count: int | None = None
     duration: float = 0.0
     output: str = ""  # what the command printed, head and tail
+    unloaded: frozenset[str] = field(default_factory=frozenset)  # failures that are whole files or packages
+    explained: bool = False  # every runner got to its end, and named a failure if it reported one
+    forgiven: bool = False  # red, but only with known failures
+
+    @property
+    def acceptable(self) -> bool:
+        return self.state == "green" or self.forgiven

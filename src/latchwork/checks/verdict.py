@@ -4,15 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from latchwork.checks import objections
 from latchwork.checks.bench import Bench
 from latchwork.checks.changes import Changes
+from latchwork.checks.edits import EditFinder, Edits
+from latchwork.checks.originals import Doubt, try_originals
+from latchwork.checks.rewind import Rewind
 from latchwork.checks.testrun import TestRun
 from latchwork.config.settings import TestSettings
 from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import CheckResult, Demands, Emit, Notice, Result
+from latchwork.events import CheckResult, Demands, Emit, KnownFailures, Notice, Result
 from latchwork.session.history import History
-from latchwork.wording import listed
+from latchwork.wording import counted, listed
 from latchwork.workspace.snapshots import Change
+
+_BRIEFED = 20  # known failures that the model is told by name
 
 
 class Verdict:
@@ -24,28 +30,46 @@ class Verdict:
         changes: Changes,
         history: History,
         emit: Emit,
-        tests: TestSettings | None = None,
-        withheld: Sequence[str] = (),
+        tests: TestSettings,
+        withheld: Sequence[str],
     ) -> None:
-        self.verified = False
+        """The turn must have started. `withheld` names the variables that commands do not get."""
+        assert history.turn
         self._root = root
         self._demands = demands
         self._bench = bench
         self._changes = changes
         self._history = history
         self._emit = emit
+        self._tests = tests
+        self._withheld = withheld
+        self._rewind = Rewind(bench, changes, history.turn.session, emit)
+        self._verified = False
         self._rejected_tree: str | None = None
+        self._edits = Edits()
+        self._doubts: dict[str, Doubt | None] = {}  # by the tree that was tried with the original tests
+        changes.at_end.append(self._find_edits)
 
     async def prepare(self) -> None:
-        """Call after `Changes.begin`, before the first request."""
+        """Find the known failures, if they are allowed. Call it before the first request."""
+        if not self._tests.allow_known_failures:
+            return
+        checks, known = self._bench.checks, self._history.known_failures or {}
+        if untried := [command for command in checks if command not in known]:
+            for run in await self._rewind.on_baseline(untried):
+                known = {**known, run.command: run.failures}
+                if run.state != "green" and not run.failures:
+                    self._emit(Notice(f"`{run.command}` fails but names no test, so nothing is forgiven"))
+            self._emit(KnownFailures(known))
+        self._bench.known_failures = {command: known[command] for command in checks}
 
     def briefing(self) -> str:
         """What the model must know once `prepare` has run; often nothing."""
-        return ""
-
-    def complete(self, result: Result, changed: Sequence[Change]) -> Result:
-        checks = (CheckResult(r.command, r.state == "green", r.failures) for r in self._bench.last_check)
-        return replace(result, verified=self.verified, checks=tuple(checks))
+        known = list(dict.fromkeys(name for names in self._bench.known_failures.values() for name in names))
+        if not known:
+            return ""
+        names = listed(known, _BRIEFED)
+        return f"These tests already fail, and may stay so unless the task is to fix them: {names}"
 
     async def judge(self, *, answered: bool = False) -> str | None:
         """Returns None if the turn is complete, or what the model must mend; raises if it has failed."""
@@ -53,25 +77,46 @@ class Verdict:
         is_question = answered and not await self._changes.so_far()
         was_latched = self._bench.breaker.latched
         if was_latched and await self._changes.tree() == self._bench.latched_tree:
-            raise self._latched("nothing was changed after that")
+            raise await self._with_hints(self._latched("nothing was changed after that"))
 
         runs = await self._run_check(is_question)
-        red = [run for run in runs if run.state != "green"]
+        red = [run for run in runs if not run.acceptable]
         missing = [path for path in self._demands.expected_files if not (self._root / path).exists()]
         if was_latched and (red or not runs):
-            raise self._latched(_describe(red, []) or "there is no check to show that it was mended")
+            detail = objections.describe(red) or "there is no check to show that it was mended"
+            raise await self._with_hints(self._latched(detail))
         if unavailable := [run for run in red if run.state == "unavailable"]:
-            raise check_unavailable(unavailable[0].command, unavailable[0].reason)
+            raise objections.check_unavailable(unavailable[0].command, unavailable[0].reason)
         if red or missing:
             return await self._reject(red, missing, is_question)
         if self._demands.require_changes and not await self._changes.so_far():
             cause = "the model ended the turn with every file as it was"
             raise AgentError(Ending.NO_CHANGES, cause, [f'agent resume {SESSION} "Make the change now."'])
 
-        self.verified = bool(runs)
-        if not runs:
-            self._emit(Notice(f"not verified: {self._why_unchecked()}"))
+        was_warned = any(doubt and doubt.weakened for doubt in self._doubts.values())
+        doubt = await self._doubt() if runs and not is_question else None
+        if doubt and doubt.weakened:
+            if was_latched:
+                raise self._latched(f"the check is green only with edited tests: {doubt.why}")
+            if was_warned:
+                raise objections.tests_weakened(doubt, self._edits.edited)
+            return objections.mend_the_tests(doubt, self._edits.edited)
+        reservation = self._reservation(runs, doubt)
+        if reservation:
+            self._emit(Notice(f"not verified: {reservation}"))
+        self._verified = not reservation
         return None
+
+    def complete(self, result: Result, changed: Sequence[Change]) -> Result:
+        """Fill in what was seen. `changed` is what `Changes.end` returned."""
+        runs, edited = self._bench.last_check, set(self._edits.edited)
+        return replace(
+            result,
+            verified=self._verified,
+            checks=tuple(CheckResult(run.command, run.state == "green", run.failures) for run in runs),
+            edited_tests=tuple(change.path for change in changed if change.path in edited),
+            known_failures=self._bench.still_failing,
+        )
 
     async def _run_check(self, is_question: bool) -> list[TestRun]:
         bench = self._bench
@@ -84,55 +129,61 @@ class Verdict:
             bench.checks = (command,)
         if not bench.checks:
             return []
-        all_green = all(run.state == "green" for run in bench.last_check)
-        if bench.check_is_current and (all_green or self._rejected_tree):
+        all_acceptable = all(run.acceptable for run in bench.last_check)
+        if bench.check_is_current and (all_acceptable or self._rejected_tree):
             return bench.last_check
         return await bench.check("verdict")
 
     async def _reject(self, red: Sequence[TestRun], missing: Sequence[str], is_question: bool) -> str:
-        cause = _describe(red, missing)
-        meta = {"missing_files": missing} if missing else {}
-        if is_question:
-            cause = f"the question was answered and nothing was changed, but {cause}"
-            raise AgentError(Ending.CHECK_FAILED, cause, ["to only ask a question, pass --no-verify"], meta)
         tree = await self._changes.tree()
-        if tree == self._rejected_tree:
-            raise AgentError(Ending.CHECK_FAILED, cause, [f"agent resume {SESSION}"], meta)
+        if is_question or tree == self._rejected_tree:
+            error = objections.check_failed(red, missing, is_question=is_question)
+            raise await self._with_hints(error) if red else error
         self._rejected_tree = tree
-        problems = [f"The check `{run.command}` fails:\n{run.text}" for run in red]
-        problems += [f"The file {path} must exist, and does not." for path in missing]
-        return "\n".join(["Not done yet.", *problems, "Fix that, then finish."])
+        return objections.mend_the_check(red, missing, self._withheld)
 
-    def _latched(self, detail: str) -> AgentError:
-        limit = self._bench.breaker.limit
-        return AgentError(
-            Ending.TEST_ITERATION_LIMIT,
-            f"{limit} test runs in a row were red; {detail}",
-            [f"agent resume {SESSION}", f"agent resume {SESSION} --max-test-failures {limit * 2}"],
-            {"max_failures": limit},
+    async def _doubt(self) -> Doubt | None:
+        if self._tests.edits == "free":
+            return None
+        tree = await self._changes.tree()
+        await self._find_edits(await self._changes.snapshots.changes(await self._changes.baseline(), tree))
+        if self._edits.edited and tree not in self._doubts:
+            unrecorded = await self._changes.snapshots.unrecorded()
+            self._doubts[tree] = await try_originals(
+                self._rewind, self._bench.last_check, self._edits, unrecorded, self._tests.edits == "strict"
+            )
+        return self._doubts.get(tree)
+
+    async def _find_edits(self, changed: Sequence[Change]) -> None:
+        baseline, snapshots = await self._changes.baseline(), self._changes.snapshots
+        checks = self._bench.checks or self._demands.checks
+        self._edits = await EditFinder(self._root, snapshots, baseline, changed, self._tests.paths).find(
+            checks
         )
 
-    def _why_unchecked(self) -> str:
+    async def _with_hints(self, error: AgentError) -> AgentError:
+        """Add the causes of a red check that are not the model's doing."""
+        touched = tuple(change.path for change in await self._changes.so_far())
+        failures = {name for run in self._bench.last_check for name in run.failures}
+        untouched = [name for name in failures - self._bench.seen_passing if not name.startswith(touched)]
+        if untouched and not self._tests.allow_known_failures:
+            error.next_steps.append(f"agent resume {SESSION} --allow-known-failures")
+        if self._withheld:
+            objections.add_withheld(error, self._withheld)
+        return error
+
+    def _latched(self, detail: str) -> AgentError:
+        return objections.latched(self._bench.breaker.limit, detail)
+
+    def _reservation(self, runs: Sequence[TestRun], doubt: Doubt | None) -> str:
+        """Why work that is accepted cannot be called verified; nothing if it can."""
+        if doubt:
+            return f"{doubt.why}; review the edits to {listed(self._edits.edited)}"
+        if runs:
+            known = self._bench.still_failing
+            return f"{counted(len(known), 'known failure')} left: {listed(known)}" if known else ""
         if self._demands.no_verify:
             return "--no-verify was given"
         if self._demands.checks:
             return "a question was answered and nothing changed, so the check was not run"
         return "no check was found; name one with --verify"
-
-
-def check_unavailable(command: str, reason: str) -> AgentError:
-    steps = [
-        "install what it needs, or name another check with --verify",
-        "to go without one, pass --no-verify",
-    ]
-    return AgentError(Ending.CHECK_UNAVAILABLE, f"`{command}`: {reason}", steps, {"command": command})
-
-
-def _describe(red: Sequence[TestRun], missing: Sequence[str]) -> str:
-    parts = [
-        f"`{run.command}`: {run.reason}" + (f" ({listed(run.failures)})" if run.failures else "")
-        for run in red
-    ]
-    if missing:
-        parts.append(f"expected, but missing: {listed(missing)}")
-    return "; ".join(parts)

@@ -30,6 +30,8 @@ def _read(path: Path, root: Path) -> Report:
             name = _name(event, report.runner, root)
             name = name if report.runner in _PYTHON or not event.get("name") else report.unique(name)
             report.add(name, event["outcome"], str(event.get("message", "")))
+            if event["outcome"] == "failed" and not event.get("name"):
+                report.unloaded.add(name)
     report.passed = sum(outcome == "passed" for outcome in report.outcomes.values())
     return report
 

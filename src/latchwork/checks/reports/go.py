@@ -21,6 +21,7 @@ class _Package:
         self.outcomes: dict[str, str] = {}
         self.printed: dict[str, deque[str]] = {}
         self.current = ""
+        self.concluded = False  # its test program lived to print a verdict
 
     def note(self, line: str) -> None:
         if self.current in self.printed or len(self.printed) < _KEPT_TESTS:
@@ -57,7 +58,9 @@ class GoReader(Reader):
             package.record(result[2], _OUTCOMES[result[1]])
         elif summary := _PACKAGE.fullmatch(line):
             self._close(self._packages.pop(key), summary[1].strip(), summary[2], summary[3])
-        elif line not in ("", "PASS", "FAIL"):
+        elif line in ("PASS", "FAIL"):
+            package.concluded = True
+        elif line:
             package.note(line)
 
     def _close(self, package: _Package, status: str, name: str, remark: str) -> None:
@@ -66,6 +69,8 @@ class GoReader(Reader):
         if status == "FAIL" and "failed" not in outcomes:  # it did not compile, or died in a test
             printed = () if "failed]" in remark else package.printed.get(package.current, ())
             self.report.add(name, "failed", "\n".join(printed))
+            self.report.unloaded.add(name)
+        self.report.crashed |= status == "FAIL" and "failed]" not in remark and not package.concluded
         unnamed = status == "ok" and not outcomes and not self._verbose and "no tests to run" not in remark
         self.report.close(ok=status != "FAIL", passed=outcomes.count("passed") + unnamed)
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 MAX_MESSAGES = 10
 MAX_NAMES = 500_000
 _MAX_MESSAGE = 8_000
+_SEPARATORS = {"pytest": "::", "jest": " > ", "vitest": " > "}  # between a file and a test in it
 
 
 @dataclass
@@ -16,9 +17,11 @@ class Report:
     seen: bool = False  # the runner did start
     finished: bool = False  # and gave its closing report
     ok: bool = True  # which called the run a success
+    crashed: bool = False  # a test program died, though the runner carried on
     passed: int = 0
     outcomes: dict[str, str] = field(default_factory=dict)  # by name: passed, failed or skipped
     messages: dict[str, str] = field(default_factory=dict)  # of the first failures
+    unloaded: set[str] = field(default_factory=set)  # files and packages that failed as a whole
     _titles: Counter[str] = field(default_factory=Counter)
 
     def add(self, name: str, outcome: str, message: str = "") -> None:
@@ -27,6 +30,8 @@ class Report:
         self.ok = self.ok and outcome != "failed"
         if self.outcomes.get(name) != "failed" and len(self.outcomes) < MAX_NAMES:
             self.outcomes[name] = outcome
+        if outcome == "failed" and ("._FailedTest" in name or _SEPARATORS.get(self.runner, "") not in name):
+            self.unloaded.add(name)
         if outcome == "failed" and message:
             self.explain(name, message)
 
