@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -124,3 +125,24 @@ def test_the_users_pager_editor_and_colour_are_overridden(root):
     environment = user_environment(root, {"PAGER": "less", "EDITOR": "vi", "FORCE_COLOR": "1"})
     assert (environment["PAGER"], environment["EDITOR"], environment["NO_COLOR"]) == ("cat", "false", "1")
     assert "FORCE_COLOR" not in environment
+
+
+def test_a_further_name_is_withheld_unless_it_is_passed(tmp_path):
+    environ = {"MY_LOGIN": "value"}
+    assert withheld(environ, also_secret=["MY_LOGIN"]) == environ
+    assert "MY_LOGIN" not in user_environment(tmp_path, environ, also_secret=["MY_LOGIN"])
+    assert withheld(environ, ["MY_LOGIN"], ["MY_LOGIN"]) == {}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="there is no /proc")
+def test_a_child_finds_no_secret_in_our_proc_entries_and_we_keep_ours():
+    program = """
+import subprocess
+from latchwork.workspace.environment import hide_secrets_from_proc
+look = "for d in /proc/$PPID /proc/$PPID/task/*; do grep -ao hush $d/environ; true <$d/mem && echo $d; done"
+hide_secrets_from_proc()
+subprocess.run(look, shell=True, env={})
+subprocess.run("echo kept $A_TOKEN", shell=True)
+"""
+    done = subprocess.run([sys.executable, "-c", program], env={"A_TOKEN": "hush"}, capture_output=True)
+    assert done.stdout == b"kept hush\n"

@@ -53,8 +53,6 @@ class Files:
     def admit_read(self, name: str) -> Path:
         """The real path of an existing file or folder. Every read starts here."""
         path = self._resolve(name)
-        if _PROCESS_FILES.match(str(path)):
-            raise FileError("files of processes cannot be read. Use a command.")
         if not self.may_read(path):
             self._refuse(path)
         if not path.exists():
@@ -120,7 +118,10 @@ class Files:
         path = self.root
         for part in wanted.parts:
             path = _stored_form(path, part)
-        return Path(os.path.realpath(path))
+        real = os.path.realpath(path)
+        if _PROCESS_FILES.match(real):
+            raise FileError("the files of processes are closed to this tool. Use a command.")
+        return Path(real)
 
     def _suggestion(self, missing: Path) -> str:
         import difflib

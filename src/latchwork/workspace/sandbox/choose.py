@@ -52,7 +52,8 @@ def _preferred(policy: Policy) -> list[Backend]:
         return ["seatbelt"]
     if policy.mode == "off":
         return ["landlock"]
-    if os.geteuid() == 0 and policy.mode == "workspace" and policy.network:
+    ours_inside = any(path.is_relative_to(places.real(policy.root)) for path in policy.ours)
+    if os.geteuid() == 0 and policy.mode == "workspace" and policy.network and not ours_inside:
         return ["landlock", "bubblewrap"]
     return ["bubblewrap", "landlock"]
 

@@ -38,7 +38,8 @@ class Policy:
         granted = Access.WRITE if self.mode == "workspace" else Access.READ
         rules = {Path("/"): Access.READ}
         # A home or a repository that lies in a temp folder is not temporary.
-        for kept in filter(None, (home_dir(), top)):
+        checkouts = [folder.parent for folder in self.git_folders if folder.name == ".git"]
+        for kept in filter(None, (home_dir(), top, *checkouts)):
             if not within(real(kept), [root, *self.opened]):
                 rules[real(kept)] = Access.READ
         for shared in (*places.temp_folders(), *places.caches()):

@@ -21,7 +21,7 @@ _OFFLINE = re.compile(
 # Quoted, absolute, or as in `sh: name: Permission denied` and `temporary file ./name: ...`.
 _PATHS = re.compile(
     r"""['"`\u2018]([^'"`\u2019]+)['"\u2019]|(?<![\w.:])((?:~|\.\.?)?/[^\s:'"`,)]+)"""
-    r"|(?<=[: ] )([^\s:]+)(?=: (?:Permission|Read-only|Operation))"
+    r"|(?<=[: ] )([^\s:]+)(?=: (?:Permission|Read-only|Operation|No such))"
     r"|(?<= file )([^\s:]+)(?=:)"
 )
 _LINES, _LINE_LENGTH = 20, 1000
