@@ -107,13 +107,13 @@ def test_huge_files_are_left_out_and_named(project):
     project.write({".gitignore": "data/\n"})
     for name in ("video", "data/ignored"):
         sparse(project.root / name, 5 * 2**30)
-    ran = project.run([shell("rm video; touch new"), say("Done.")]).ended()
+    ran = project.run([shell("rm -r video data; touch new"), say("Done.")]).ended()
     assert "video" in ran.stderr
     assert sum(file.stat().st_size for file in project.home.rglob("*") if file.is_file()) < 2**20
     undone = project.agent("undo", "last")
     assert (undone.exit_code, (project.root / "new").exists()) == (0, False)
     assert undone.stderr.startswith("note: could not restore")
-    assert undone.stderr.endswith(": video\n")
+    assert undone.stderr.endswith(": data/, video\n")
 
 
 def test_a_workspace_too_large_to_snapshot_is_refused_before_anything_is_written(project):

@@ -11,7 +11,6 @@ from latchwork.session.work import Span, Touched, Work
 from latchwork.workspace.restoring import obstacles
 
 _JOURNAL_PRECISION = 0.001  # seconds
-_CLOCK_TICK = 0.01  # by which a file's times may lag
 
 
 @dataclass
@@ -33,7 +32,8 @@ async def plan_undo(work: Work) -> Plan:
         for path in unrecorded & files.keys()
         if not await snapshots.holds(files[path].spans[0].start, path)
     }
-    uncopied = no_original | {path for path in unrecorded - files.keys() if _changed_unseen(work, path)}
+    unwatched = (unrecorded | await snapshots.ignored()) - files.keys()
+    uncopied = no_original | {path for path in unwatched if _changed_unseen(work, path)}
     files = {path: file for path, file in files.items() if path not in no_original}
 
     before, after = await work.before(files), await work.after(files)
@@ -92,8 +92,7 @@ def _may_be_the_users(file: Path, spans: list[Span]) -> bool:
 def _changed_unseen(work: Work, path: str) -> bool:
     written = _written(work.root / path)
     return written is None or any(
-        span.began - _CLOCK_TICK <= written and (written <= span.seen_until or not span.finished)
-        for span in work.spans
+        span.began < written and (written <= span.seen_until or not span.finished) for span in work.spans
     )
 
 

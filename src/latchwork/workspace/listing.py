@@ -43,6 +43,10 @@ async def list_files(root: Path, own_git_dir: Path) -> Listing:
     return await _list(root, repository_top(root), own_git_dir)
 
 
+def is_cache(path: Path) -> bool:
+    return any(fnmatchcase(part, name) for part in path.parts for name in (*CACHE_FOLDERS, *CACHE_FILES))
+
+
 def repository_top(root: Path) -> Path | None:
     return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
 
@@ -99,8 +103,7 @@ class _Repository:
         return _unless_failed(entries), _unless_failed(ignored)
 
     async def ignores_folder(self) -> bool:
-        parts = self.folder.relative_to(self.top).parts
-        if any(fnmatchcase(part, name) for part in parts for name in (*CACHE_FOLDERS, *CACHE_FILES)):
+        if is_cache(self.folder.relative_to(self.top)):
             return True
         try:
             await self.git("check-ignore", "--quiet", "--no-index", str(self.folder))

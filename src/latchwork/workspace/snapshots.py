@@ -24,8 +24,8 @@ from latchwork.workspace.capture import (
     without_linked_folders,
 )
 from latchwork.workspace.git import GitError
-from latchwork.workspace.listing import Listing, folders_of, list_files, repository_top
-from latchwork.workspace.trees import EMPTY_TREE, SYMLINK, Difference, Trees, link, put, remove
+from latchwork.workspace.listing import Listing, folders_of, is_cache, list_files, repository_top
+from latchwork.workspace.trees import EMPTY_TREE, SYMLINK, Difference, Entry, Trees, link, put, remove
 from latchwork.workspace.watchlist import Watchlist
 
 MAX_FILES = 200_000
@@ -100,7 +100,8 @@ class Snapshots:
         for path, source in sources.items():
             by_tree.setdefault(source, []).append(os.fsencode(path))
         with self._coded_errors("saved"):
-            found, unusual = {}, {}
+            found: dict[bytes, Entry] = {}
+            unusual: access.Access = {}
             for source, wanted in by_tree.items():
                 entries = await self._trees.entries(source)
                 found |= {path: entries[path] for path in wanted if path in entries}
@@ -150,6 +151,12 @@ class Snapshots:
             return None
         with self._coded_errors("read"):
             return await self._trees.read(tree, path)
+
+    async def ignored(self) -> set[str]:
+        """The ignored files and folders that the session has met, caches aside."""
+        with self._coded_errors("read"):
+            met = map(os.fsdecode, (await self._watchlist()).ignored_since)
+        return {path for path in met if not is_cache(Path(path))}
 
     def _access(self, tree: str, files: Collection[bytes]) -> access.Access:
         recorded = access.load(self._trees, tree)

@@ -16,7 +16,7 @@ class Watchlist:
         self._file = file
         self._first_tree = ""
         self._later: set[bytes] = set()  # watched, but not in the first tree
-        self._ignored_since: dict[bytes, int] = {}
+        self.ignored_since: dict[bytes, int] = {}
         self._saved = b""
         self.watched: set[bytes] = set()  # every path that has been in a snapshot
         self.unrecorded: set[bytes] = set()  # existed at some time with no copy kept
@@ -29,17 +29,17 @@ class Watchlist:
             self._first_tree, later, unrecorded, ignored = json.loads(self._saved)
             self._later = set(map(os.fsencode, later))
             self.unrecorded = set(map(os.fsencode, unrecorded))
-            self._ignored_since = {os.fsencode(path): since for path, since in ignored.items()}
+            self.ignored_since = {os.fsencode(path): since for path, since in ignored.items()}
             self.watched = await trees.paths(self._first_tree) | self._later
         return self
 
     def select(self, root: Path, listing: Listing) -> set[bytes]:
         """The paths to snapshot. A file that is no longer ignored joins them only once it changes."""
         selected = listing.files | self.watched
-        if not self._ignored_since:
+        if not self.ignored_since:
             return selected
         for path in listing.files - self.watched:
-            times = [self._ignored_since[p] for p in (path, *parents(path)) if p in self._ignored_since]
+            times = [self.ignored_since[p] for p in (path, *parents(path)) if p in self.ignored_since]
             if times and _modified(root, path) < min(times):
                 selected.remove(path)
             elif times:
@@ -52,8 +52,8 @@ class Watchlist:
         self._first_tree = self._first_tree or capture.tree
         self.watched.update(capture.files)
         self.unrecorded.update(capture.left_out)
-        self._ignored_since = dict.fromkeys(ignored, started_ns) | self._ignored_since
-        since = {os.fsdecode(path): time for path, time in sorted(self._ignored_since.items())}
+        self.ignored_since = dict.fromkeys(ignored, started_ns) | self.ignored_since
+        since = {os.fsdecode(path): time for path, time in sorted(self.ignored_since.items())}
         state = json.dumps([self._first_tree, _names(self._later), _names(self.unrecorded), since]).encode()
         if state != self._saved:
             replace_file(self._file, state)
