@@ -28,6 +28,7 @@ class Ending(Enum):
     TRUNCATED = 17, "incomplete", "the model's replies keep being cut at the output limit"
     MAX_ITERATIONS = 20, "incomplete", "stopped at the iteration cap before the task was finished"
     TOKEN_BUDGET = 21, "incomplete", "stopped at the token cap before the task was finished"
+    SPEND_CAP = 22, "incomplete", "stopped at the money cap before the task was finished"
     TIMEOUT = 23, "incomplete", "stopped at the time cap before the task was finished"
     TEST_ITERATION_LIMIT = 24, "incomplete", "the test breaker latched and the work is still red"
     STUCK = 25, "incomplete", "the model keeps repeating calls that give the same results"

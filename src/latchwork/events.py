@@ -57,6 +57,7 @@ class TurnStarted(Event, name="turn"):
     number: int
     workspace: str
     model: str
+    mode: str
     demands: Demands
     config: dict[str, Any]
 
@@ -80,9 +81,60 @@ class Instructed(Event, name="instruction"):
 
 @dataclass
 class Reminded(Event, name="reminder"):
-    """Our own words to the model."""
+    """Our own words to the model. The latest on each topic is kept through compaction."""
 
     text: str
+    topic: str = ""
+
+
+GoalState = Literal["active", "paused", "blocked", "complete"]
+
+
+@dataclass
+class GoalChanged(Event, name="goal"):
+    """The goal's state. The objective is given only when it is set or replaced."""
+
+    state: GoalState
+    objective: str = ""
+    detail: str = ""
+
+
+@dataclass
+class Compacted(Event, name="compaction"):
+    """The first `upto` messages are cut to `keep` characters each, or give way to a summary."""
+
+    how: Literal["stub", "summary"]
+    upto: int
+    tokens_before: int
+    keep: int = 0
+    summary: str = ""
+
+
+@dataclass
+class CapChanged(Event, name="cap"):
+    """The session's money cap is set, lowered or raised."""
+
+    max_cost: Decimal
+    previous: Decimal | None
+    by: str | None
+    lifts_stop: bool
+
+
+@dataclass
+class FellBack(Event, name="fallback"):
+    """The fallback model takes over for the rest of the turn."""
+
+    model: str
+    fallback: str
+    code: str
+    cause: str
+
+
+@dataclass
+class Imported(Event, name="import"):
+    """The records before this one came from an exported folder, and are a stranger's word."""
+
+    source: str
 
 
 @dataclass
@@ -258,6 +310,7 @@ class Result(Event, name="result"):
     code: str | None = None
     exit_code: int = 0
     session: str | None = None
+    model: str | None = None  # the fallback, if it took over
     answer: str = ""
     iterations: int = 0
     duration_s: float = 0.0

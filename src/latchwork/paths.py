@@ -21,6 +21,15 @@ def home_dir() -> Path | None:
     return _absolute("HOME")
 
 
+def user_name() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid-{os.getuid()}"
+
+
 def _xdg(variable: str, default: str) -> Path | None:
     if base := _absolute(variable):
         return base / "agent"

@@ -1,6 +1,7 @@
 """Small helpers for the sentences that people and the model read."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 
 def counted(number: int, noun: str) -> str:
@@ -16,3 +17,17 @@ def shortened(text: str, width: int) -> str:
     """On one line."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def dollars(amount: Decimal) -> str:
+    """Exact, with at least the cents."""
+    whole, _, fraction = f"{amount.normalize():f}".partition(".")
+    return f"${whole}.{fraction.ljust(2, '0')}"
+
+
+def ends_of(text: str, characters: int) -> str:
+    """The start and the end, if the whole is longer than that."""
+    if len(text) <= characters:
+        return text
+    head = characters // 2
+    return f"{text[:head]}\n[…]\n{text[len(text) - (characters - head) :]}"

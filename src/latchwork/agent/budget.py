@@ -1,13 +1,19 @@
-"""The token cap. Nothing is sent that has not been reserved here, and all of it is settled."""
+"""The token and money caps. Nothing is sent that has not been reserved here, and all is settled."""
 
-from dataclasses import dataclass
+import asyncio
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import ROUND_UP, Decimal
 
 from latchwork.agent.endpoint import Endpoint
 from latchwork.config.values import format_count
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Emit, Reserved, Settled
 from latchwork.messages import Usage
+from latchwork.paths import user_name
 from latchwork.session.ledger import Ledger
+from latchwork.wording import dollars
 
 _LEAST_OUTPUT = 16  # the lowest limit that every wire takes
 _LARGEST_REPLY = 128_000  # what a request without a limit is taken to risk
@@ -15,47 +21,138 @@ _PORTABLE_LIMIT = 16_384  # a higher limit is refused by some servers that need 
 
 
 @dataclass(frozen=True)
+class Need:
+    endpoint: Endpoint
+    input_tokens: int  # an estimate on the high side
+
+    def cost(self, output_tokens: int) -> Decimal:
+        """At the dearer of the two rates that new input can be billed at."""
+        worst = (Usage(self.input_tokens, output_tokens), Usage(0, output_tokens, 0, self.input_tokens))
+        return max(self.endpoint.prices.cost(usage) or Decimal(0) for usage in worst)
+
+
+@dataclass(frozen=True)
 class Reservation:
     request: int
     endpoint: Endpoint
+    tokens: int
     output_limit: int | None
+    lowered: bool  # by a cap, below what the model would have had
 
 
+@dataclass
+class TokenPool:
+    limit: int
+    used: int = 0
+    reserved: int = 0
+
+
+@dataclass
 class Budget:
-    def __init__(self, ledger: Ledger, max_tokens: int, emit: Emit) -> None:
-        self._ledger = ledger
-        self._max_tokens = max_tokens
-        self._emit = emit
+    """One agent's. It draws on each of its pools of tokens, and on the session's money."""
+
+    ledger: Ledger
+    pools: Sequence[TokenPool]
+    emit: Emit
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    _least_output: int = _LEAST_OUTPUT
 
     @property
     def overdrawn(self) -> bool:
-        return self._ledger.turn.usage.total_tokens > self._max_tokens
+        ledger = self.ledger
+        out_of_money = ledger.cap is not None and ledger.spent + ledger.unknown > ledger.cap
+        return out_of_money or any(pool.used > pool.limit for pool in self.pools)
 
-    def reserve(self, endpoint: Endpoint, input_tokens: int) -> Reservation:
-        """`input_tokens` is an estimate on the high side."""
-        used = self._ledger.turn.usage.total_tokens
-        rest = self._max_tokens - used - input_tokens
-        if rest < _LEAST_OUTPUT:
-            raise self._out_of_tokens(used, input_tokens)
-        limit = endpoint.choice.default_output_tokens
-        if rest < (limit or _LARGEST_REPLY):
-            limit = min(rest, limit or _PORTABLE_LIMIT)
-        request = self._ledger.requests + 1
-        self._emit(Reserved(request, endpoint.name, input_tokens + (limit or _LARGEST_REPLY), None))
-        return Reservation(request, endpoint, limit)
+    async def reserve(self, *needs: Need) -> list[Reservation]:
+        """All or none. Where requests under way hold what is needed, it waits for them to settle."""
+        while self.ledger.open and min(self._by_tokens(needs), self._by_money(needs)) < _PORTABLE_LIMIT:
+            self.settled.clear()
+            await self.settled.wait()
+        by_tokens, by_money = self._by_tokens(needs), self._by_money(needs)
+        if self.ledger.stopped_at_cap or by_money < self._least_output:
+            raise self._out_of_money(needs)
+        if by_tokens < self._least_output:
+            raise self._out_of_tokens(needs)
+        return [self._hold(need, min(by_tokens, by_money)) for need in needs]
 
-    def settle(self, reservation: Reservation, usage: Usage, *, lost: bool = False) -> None:
+    def settle(
+        self, reservation: Reservation, usage: Usage, *, lost: bool = False, cut: bool = False
+    ) -> None:
+        if cut and reservation.lowered and reservation.output_limit:
+            # It was the cap that cut the reply, so asking again with no more room would only waste the rest.
+            self._least_output = reservation.output_limit + 1
         cost = reservation.endpoint.prices.cost(usage)
-        self._emit(Settled(reservation.request, "unknown" if lost else "settled", usage, cost))
+        self._close(reservation, Settled(reservation.request, "unknown" if lost else "settled", usage, cost))
 
     def release(self, reservation: Reservation) -> None:
-        self._emit(Settled(reservation.request, "released", Usage(), None))
+        self._close(reservation, Settled(reservation.request, "released", Usage(), None))
 
-    def _out_of_tokens(self, used: int, needed: int) -> AgentError:
-        higher = format_count(max(self._max_tokens * 2, needed * 10))
+    def _by_tokens(self, needs: Sequence[Need]) -> int:
+        """The longest reply that each of these requests can have."""
+        left = min(pool.limit - pool.used - pool.reserved for pool in self.pools)
+        return (left - sum(need.input_tokens for need in needs)) // len(needs)
+
+    def _by_money(self, needs: Sequence[Need]) -> int:
+        if self.ledger.cap is None:
+            return 2**63
+        inputs = sum(need.cost(0) for need in needs)
+        left, per_token = (
+            self.ledger.cap - self.ledger.committed - inputs,
+            sum(need.cost(1) for need in needs) - inputs,
+        )
+        return 0 if left < 0 else int(left / per_token) if per_token else 2**63
+
+    def _hold(self, need: Need, most: int) -> Reservation:
+        usual = need.endpoint.choice.default_output_tokens
+        has_cap = self.ledger.cap is not None
+        limit = usual
+        if most < (usual or _LARGEST_REPLY):
+            limit = min(most, usual or _PORTABLE_LIMIT)
+        lowered = limit != usual and limit == most
+        if limit and (window := need.endpoint.window):
+            limit = min(limit, max(window - need.input_tokens, window // 8))  # some servers count it in
+        output = limit or _LARGEST_REPLY
+        held = Reservation(
+            self.ledger.requests + 1, need.endpoint, need.input_tokens + output, limit, lowered
+        )
+        self.emit(
+            Reserved(held.request, need.endpoint.name, held.tokens, need.cost(output) if has_cap else None)
+        )
+        for pool in self.pools:
+            pool.reserved += held.tokens
+        return held
+
+    def _close(self, reservation: Reservation, settled: Settled) -> None:
+        for pool in self.pools:
+            pool.reserved -= reservation.tokens
+            pool.used += settled.usage.total_tokens
+        self.settled.set()
+        self.emit(settled)
+
+    def _out_of_tokens(self, needs: Sequence[Need]) -> AgentError:
+        pool = min(self.pools, key=lambda each: each.limit - each.used)
+        needed = sum(need.input_tokens + self._least_output for need in needs)
         return AgentError(
             Ending.TOKEN_BUDGET,
-            f"{used:,} of {self._max_tokens:,} tokens used, and the next request may need {needed:,}",
-            [f"agent resume {SESSION} --max-tokens {higher}"],
-            {"max_tokens": self._max_tokens, "used": used, "next_estimate": needed},
+            f"{pool.used:,} of {pool.limit:,} tokens used, and the next request may need {needed:,}",
+            [f"agent resume {SESSION} --max-tokens {format_count(max(pool.limit * 2, needed * 10))}"],
+            {"max_tokens": pool.limit, "used": pool.used, "next_estimate": needed},
+        )
+
+    def _out_of_money(self, needs: Sequence[Need]) -> AgentError:
+        ledger = self.ledger
+        figures = {
+            "cap": ledger.cap or Decimal(0),
+            "spent": ledger.spent,
+            "reserved": ledger.reserved,
+            "unknown": ledger.unknown,
+            "next_estimate": sum((need.cost(self._least_output) for need in needs), Decimal(0)),
+        }
+        higher = max(figures["cap"] * 2, ledger.committed + figures["next_estimate"] * 10)
+        rounded = higher.quantize(Decimal("0.01"), ROUND_UP)
+        return AgentError(
+            Ending.SPEND_CAP,
+            ", ".join(f"{name.replace('_', ' ')} {dollars(amount)}" for name, amount in figures.items()),
+            [f"agent resume {SESSION} --max-cost {rounded} --by {shlex.quote(user_name())}"],
+            {name: f"{amount.normalize():f}" for name, amount in figures.items()},
         )

@@ -30,8 +30,12 @@ def input_tokens(request: Request, bytes_per_token: float = LIKELY_BYTES_PER_TOK
         if isinstance(message, Reply) and message.usage and not message.usage.estimated:
             counted = message.usage.total_tokens + _FRAMING_BYTES
             return counted + tokens_in(request.messages[index + 1 :], bytes_per_token)
-    fixed = _bytes(request.system) + sum(len(json.dumps(vars(tool))) for tool in request.tools)
-    return int(fixed / bytes_per_token) + tokens_in(request.messages, bytes_per_token)
+    return prefix_tokens(request, bytes_per_token) + tokens_in(request.messages, bytes_per_token)
+
+
+def prefix_tokens(request: Request, bytes_per_token: float = LIKELY_BYTES_PER_TOKEN) -> int:
+    size = _bytes(request.system) + sum(len(json.dumps(vars(tool))) for tool in request.tools)
+    return int(size / bytes_per_token)
 
 
 def _bytes(text: str) -> int:

@@ -12,6 +12,7 @@ from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Claimed
 from latchwork.messages import Reply, ToolCall
 from latchwork.providers.text_calls import looks_like_call
+from latchwork.session.conversation import Conversation
 from latchwork.tools.finish import Conclude
 
 _TRY_AGAIN = f'agent resume {SESSION} "Try a different approach."'
@@ -71,7 +72,8 @@ class PlainReply:
 
     LIMIT = 3
 
-    def __init__(self, tool_names: Collection[str], conclude: Conclude) -> None:
+    def __init__(self, tool_names: Collection[str], conclude: Conclude, go_on: str | None) -> None:
+        self._go_on = go_on
         self._tool_names = tool_names
         self._conclude = conclude
         self._idle = 0
@@ -82,7 +84,7 @@ class PlainReply:
         if is_plain and (correction := self._correction(reply)):
             self._idle += 1
             if self._idle >= self.LIMIT:
-                cause = f"{self.LIMIT} replies in a row held neither a usable tool call nor an answer"
+                cause = f"{self.LIMIT} replies in a row did nothing"
                 raise AgentError(Ending.STALLED, cause, [_TRY_AGAIN])
             return Remind(correction)
         self._idle = 0
@@ -93,10 +95,10 @@ class PlainReply:
 
     def _correction(self, reply: Reply) -> str | None:
         if not reply.text.strip():
-            return "Your reply was empty. Go on with a tool call, or call finish."
+            return self._go_on or "Your reply was empty. Go on with a tool call, or call finish."
         if looks_like_call(reply.text, self._tool_names):
             return "That call was written as text, so it was not run. Make it as a real tool call."
-        return None
+        return self._go_on
 
 
 class Latched:
@@ -130,15 +132,21 @@ class Stuck:
         r"|\(\d+:\d\d:\d\d\)|/latchwork-\w+/\S+\.log"
     )
 
-    def __init__(self) -> None:
-        self._seen: set[int] = set()
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._seen: dict[int, str] = {}  # the last call that gave each result
         self._in_a_row = 0
 
     async def review(self, step: Step) -> Advice:
         if not step.answered:
             return None
-        marks = {hash((_canonical(call), self._NOISE.sub("", output.text))) for call, output in step.answered}
-        self._in_a_row = self._in_a_row + 1 if marks <= self._seen else 0
+        marks = {
+            hash((_canonical(call), self._NOISE.sub("", output.text))): call.id
+            for call, output in step.answered
+        }
+        # Fetching again what compaction took away is no repetition.
+        repeats = all(self._seen.get(mark) in self._conversation.whole_results for mark in marks)
+        self._in_a_row = self._in_a_row + 1 if repeats else 0
         self._seen |= marks
         if self._in_a_row >= self.LIMIT:
             last = step.answered[-1][0].name

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help stays quick."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,8 +23,12 @@ Prompt = Annotated[
     typer.Argument(metavar="[PROMPT]", help="What to do; - reads it from stdin.", show_default=False),
 ]
 SessionName = Annotated[
-    str, typer.Argument(metavar="SESSION", help="An id, the start of one, or `last`.", show_default=False)
+    str,
+    typer.Argument(
+        metavar="SESSION", help="An id, the start of one, `last`, or an exported folder.", show_default=False
+    ),
 ]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The exported folder.", show_default=False)]
 
 
 def _examples(*commands: str) -> str:
@@ -63,12 +68,55 @@ def run(context: typer.Context, prompt: Prompt = None, **values: Any) -> object:
 @app.command(
     epilog=_examples('agent resume last "Now add a test for it"', "agent resume 7f3a --max-iterations 300")
 )
-@takes(*_TURN_FLAGS)
+@takes(options.DECISIONS, *_TURN_FLAGS)
 def resume(context: typer.Context, session: SessionName, prompt: Prompt = None, **values: Any) -> object:
     """Run another turn of a session; with no prompt, carry on. Flags not given again stay as they were."""
     from latchwork.cli.turn_command import take_turn
 
     return take_turn(context.obj, session, prompt, values)
+
+
+@app.command()
+@takes(options.IN_WORKSPACE, options.AS_JSON)
+def sessions(
+    context: typer.Context,
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every workspace.")] = False,
+    prune: Annotated[
+        str | None, typer.Option(metavar="DAYS", help="Delete those not used for this many days.")
+    ] = None,
+    **values: Any,
+) -> None:
+    """List this workspace's sessions."""
+    from latchwork.cli.session_commands import list_sessions
+
+    list_sessions(context.obj, options.workspace_of(values), everywhere, prune, values["json"])
+
+
+@app.command()
+@takes(options.IN_WORKSPACE, options.AS_JSON)
+def show(context: typer.Context, session: SessionName, **values: Any) -> None:
+    """Print a session's transcript and its result."""
+    from latchwork.cli.session_commands import show_session
+
+    show_session(context.obj, session, options.workspace_of(values), values["json"])
+
+
+@app.command(epilog=_examples("agent export last agent-artifact"))
+@takes(options.IN_WORKSPACE)
+def export(context: typer.Context, session: SessionName, folder: Folder, **values: Any) -> None:
+    """Write a session's journal, result, patch, ledger and reports to a folder."""
+    from latchwork.cli.session_commands import export_session
+
+    export_session(context.obj, session, options.workspace_of(values), folder)
+
+
+@app.command()
+@takes(options.AS_JSON)
+def validate(context: typer.Context, folder: Folder, **values: Any) -> None:
+    """Check that an exported folder is whole and adds up."""
+    from latchwork.cli.session_commands import validate_export
+
+    validate_export(context.obj, folder, values["json"])
 
 
 @app.command(epilog=_examples("agent diff last | git apply --stat"))

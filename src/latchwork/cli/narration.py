@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from latchwork import events
 from latchwork.cli import safe
-from latchwork.wording import counted, listed, shortened
+from latchwork.wording import counted, dollars, listed, shortened
 
-Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "diff"]
+Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "badge", "diff"]
 
 _SUBJECTS = ("command", "pattern", "glob", "path", "status")
 _MAX_DIFF_LINES = 40
@@ -46,7 +46,10 @@ class Narrator:
                 if self._possible_answer.strip():
                     yield _quoted(self._possible_answer)
                 self._possible_answer = ""
-                yield _said(f"told the model: {shortened(event.text.partition(chr(10))[0], 120)}", "quiet")
+                if not event.topic:
+                    yield _said(
+                        f"told the model: {shortened(event.text.partition(chr(10))[0], 120)}", "quiet"
+                    )
                 if self._verbose and "\n" in event.text:
                     yield _quoted(event.text.partition("\n")[2], "quiet")
             case events.CallStarted():
@@ -60,6 +63,17 @@ class Narrator:
                 yield _said(
                     f"retry in {event.wait_s:.1f}s, {attempt}: {shortened(event.cause, 200)}", "warning"
                 )
+            case events.GoalChanged():
+                yield _said(f"[GOAL] {event.state}{': ' if event.detail else ''}{event.detail}", "badge")
+            case events.Compacted():
+                how = "summarised earlier steps" if event.how == "summary" else "cut old tool output"
+                yield _said(f"compacted about {event.tokens_before:,} tokens: {how}", "quiet")
+            case events.FellBack():
+                yield _said(f"falling back to {event.fallback}: {shortened(event.cause, 200)}", "warning")
+            case events.CapChanged():
+                by = f", by {event.by}" if event.by else ""
+                lifted = "; the stop is lifted" if event.lifts_stop else ""
+                yield _said(f"money cap: {dollars(event.max_cost)}{by}{lifted}", "quiet")
             case events.Notice():
                 yield _said(f"note: {event.text}", "warning")
 

@@ -54,16 +54,24 @@ INPUT: Panels = {
 }
 
 SETTINGS: Panels = {
+    "Mode": [Option("--mode", "act|goal", "What the turn is for. Default: act.", "mode")],
     "Model": [
         Option(
             "--model", "PROVIDER/NAME", "Default: the first provider whose key is set.", "model.name", "-m"
         ),
         Option("--base-url", "URL", "The provider's endpoint.", "model.base_url"),
         Option("--effort", "LEVEL", "How hard the model reasons, such as low or high.", "model.effort"),
+        Option(
+            "--fallback-model",
+            "PROVIDER/NAME",
+            "Takes over when retries or credit run out.",
+            "model.fallback",
+        ),
     ],
     "Caps": [
         Option("--max-iterations", "N", "Model replies in this turn. Default: 150.", "limits.max_iterations"),
         Option("--max-tokens", "N", "Tokens in this turn, such as 200k. Default: 20M.", "limits.max_tokens"),
+        Option("--max-cost", "USD", "Money for the whole session, such as 2.50.", "limits.max_cost"),
         Option("--timeout", "TIME", "Time for this turn, such as 15m. Default: 1h.", "limits.timeout"),
     ],
     "The check": [
@@ -134,6 +142,13 @@ DEMANDS: Panels = {
         Option("--no-verify", "", "Run no check; the result says verified=no."),
         Option("--require-changes", "", "Fail if no file changed."),
         Option("--expect-file", "PATH", "Fail unless this file exists. Repeatable.", repeatable=True),
+    ],
+}
+
+DECISIONS: Panels = {
+    "Decisions": [
+        Option("--objective", "TEXT", "Replace the goal's objective."),
+        Option("--by", "NAME", "Who decides. Raising the money cap needs it."),
     ],
 }
 

@@ -17,7 +17,14 @@ from latchwork.cli.invocation import Invocation
 from latchwork.cli.narration import Line, Narrator
 from latchwork.session.ledger import Ledger
 
-_STYLES = {"quiet": "dim", "call": "cyan", "good": "green", "bad": "red", "warning": "yellow"}
+_STYLES = {
+    "quiet": "dim",
+    "call": "cyan",
+    "good": "green",
+    "bad": "red",
+    "warning": "yellow",
+    "badge": "bold magenta",
+}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _STREAMED_ROWS = 8
 _STREAMED_CHARACTERS = 2000
@@ -28,6 +35,7 @@ class Terminal:
         self._started = invocation.started
         self._narrator = Narrator(verbose=verbose, diffs=True)
         self._ledger = Ledger()
+        self._badge = ""
         self._replies = 0
         self._iteration = 1
         self._activity = "starting"
@@ -69,6 +77,9 @@ class Terminal:
     def _follow(self, event: events.Event) -> None:
         self._ledger.apply(event)
         match event:
+            case events.TurnStarted():
+                self._badge = "" if event.mode == "act" else f"[{event.mode.upper()}] "
+                self._replies = 0
             case events.Streamed():
                 earlier = self._streamed if event.reasoning == self._thinking else ""
                 self._streamed = (earlier + event.fragment)[-_STREAMED_CHARACTERS:]
@@ -107,7 +118,7 @@ class Terminal:
     def _render(self) -> RenderableType:
         total = self._ledger.turn.total()
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-        parts = [f"iteration {self._iteration}", f"{total.total_tokens:,} tokens"]
+        parts = [f"{self._badge}iteration {self._iteration}", f"{total.total_tokens:,} tokens"]
         if total.cost_usd is not None:
             parts.append(f"${format_cost(total.cost_usd)}")
         parts += [f"{minutes}:{seconds:02}", safe.one_line(self._activity)]

@@ -13,10 +13,12 @@ from latchwork.config.layers import Config, load_config
 from latchwork.config.values import format_duration
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Demands, Notice, Result
-from latchwork.providers.choose import choose_model
+from latchwork.run.cap import cap_change
+from latchwork.run.models import Models
 from latchwork.run.order import Order
 from latchwork.run.secrets import masker_for
 from latchwork.run.turn import run_turn
+from latchwork.session.ledger import Ledger
 from latchwork.session.records import map_text
 from latchwork.session.result import with_error
 from latchwork.session.session import Session
@@ -82,7 +84,7 @@ def _order(
     earlier = session.history.turn if session else None
     given = options.given_by(values)
     remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
-    config = load_config(root, given, os.environ, remembered)
+    config = load_config(root, given, os.environ, remembered, not (session and session.history.imported))
     timeout = config.settings.limits.timeout
     invocation.set_deadline(timeout, _out_of_time(timeout))
     has_task = bool(session and session.conversation.messages)
@@ -91,10 +93,35 @@ def _order(
     prompt = inputs.read_prompt(
         argument, values["prompt_file"], values["attach"] or (), required=not has_task
     )
-    choice = choose_model(config.settings.model, os.environ)
     return Order(
-        root, config, choice, prompt, _demands(config, values), invocation.started, given.config_file
+        root=root,
+        config=config,
+        cap_change=cap_change(
+            session.ledger if session else Ledger(), config.settings.limits.max_cost, _text(values, "by")
+        ),
+        objective=_objective(values, config, session, prompt),
+        models=Models(config.settings),
+        prompt=prompt,
+        demands=_demands(config, values),
+        started=invocation.started,
+        config_file=given.config_file,
     )
+
+
+def _text(values: options.Values, name: str) -> str | None:
+    text: str | None = values.get(name)
+    if text is not None and not text.strip():
+        raise AgentError(Ending.USAGE, f"--{name} needs a value")
+    return text and text.strip()
+
+
+def _objective(values: options.Values, config: Config, session: Session | None, prompt: str) -> str | None:
+    objective, is_goal = _text(values, "objective"), config.settings.mode == "goal"
+    if objective and not is_goal:
+        raise AgentError(Ending.USAGE, "--objective is for a goal", ["add --mode goal"])
+    if is_goal and session and not (objective or prompt or session.goal.objective):
+        raise AgentError(Ending.USAGE, "the session has no objective yet", ["give one with --objective"])
+    return objective
 
 
 def _demands(config: Config, values: options.Values) -> Demands:

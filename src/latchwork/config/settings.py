@@ -20,7 +20,18 @@ from latchwork.config.markers import (
     TightenOnly,
 )
 from latchwork.config.rules import AllowRules, DenyRules
-from latchwork.config.values import AnyCase, Count, Duration, Key, Price, Text, Texts, Url, VariableName
+from latchwork.config.values import (
+    AnyCase,
+    Count,
+    Duration,
+    Key,
+    Money,
+    Price,
+    Text,
+    Texts,
+    Url,
+    VariableName,
+)
 
 Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
 
@@ -48,6 +59,11 @@ class ModelSettings(Table):
         default=None,
         description="Where requests go. Unset, the provider's usual address.",
         examples=["http://localhost:8080/v1"],
+    )
+    fallback: Annotated[Text | None, NamesModel()] = Field(
+        default=None,
+        description="The model that takes over when retries or credit run out.",
+        examples=["openai/gpt-6.2-sol"],
     )
     effort: Effort | None = Field(
         default=None,
@@ -88,6 +104,9 @@ class ModelSettings(Table):
 class LimitSettings(Table):
     max_iterations: Count = Field(default=150, description="Model replies in one turn.")
     max_tokens: Count = Field(default=20_000_000, description="Input, output and cache tokens in one turn.")
+    max_cost: Money | None = Field(
+        default=None, description="US dollars in the whole session.", examples=[2.5]
+    )
     timeout: Duration = Field(default=3600.0, description="Time for one turn.")
     command_timeout: Duration = Field(
         default=600.0, description="Time for one command, other than the check."
@@ -157,6 +176,7 @@ class Settings(BaseSettings):
         extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
     )
 
+    mode: Annotated[Literal["act", "goal"], AnyCase] = Field(default="act", description="What a turn is for.")
     model: ModelSettings = Field(default_factory=ModelSettings, description="The model and how to reach it.")
     limits: Annotated[LimitSettings, TightenOnly()] = Field(
         default_factory=LimitSettings, description="Caps. A run that meets one stops and keeps its work."

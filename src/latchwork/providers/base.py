@@ -54,4 +54,7 @@ class Model(Protocol):
     async def send(self, request: Request, listener: Listener) -> Reply:
         """Make exactly one request. The ids of the reply's calls are unique in the conversation."""
 
+    async def context_window(self) -> int | None:
+        """How many tokens the model holds, if it can be asked."""
+
     async def aclose(self) -> None: ...

@@ -19,6 +19,7 @@ from latchwork.providers.choose import Choice
 from latchwork.providers.failures import TRY_LATER, classify
 from latchwork.providers.sse import EventParser
 from latchwork.providers.text_calls import recover_calls
+from latchwork.providers.window import ask_window
 from latchwork.providers.wire import anthropic, chat, responses
 from latchwork.providers.wire.reading import Reader, StreamFailure, join
 from latchwork.providers.wire.writing import encode
@@ -58,6 +59,9 @@ class HttpModel:
             raise
         reply = reader.reply()
         return recover_calls(replace(reply, calls=with_unique_ids(reply.calls, request)), request)
+
+    async def context_window(self) -> int | None:
+        return await ask_window(self._client, self._choice, self._headers)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latchwork.config.layers import Config
-from latchwork.events import Demands
+from latchwork.events import CapChanged, Demands
 from latchwork.prompter import Prompter
-from latchwork.providers.choose import Choice
+from latchwork.run.models import Models
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,11 @@ class Order:
 
     root: Path
     config: Config
-    choice: Choice
+    models: Models
     prompt: str
     demands: Demands
     started: float  # by the monotonic clock
     config_file: Path | None = None
+    objective: str | None = None
+    cap_change: CapChanged | None = None
     prompter: Prompter | None = None

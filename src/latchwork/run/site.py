@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from latchwork.agent.gate import Gate
+from latchwork.agent.modes import Mode
 from latchwork.checks.bench import Bench
 from latchwork.checks.breaker import Breaker
 from latchwork.checks.changes import Changes
@@ -32,15 +33,28 @@ from latchwork.workspace.sandbox.policy import Policy
 from latchwork.workspace.shell import Shell
 from latchwork.workspace.snapshots import Snapshots
 
+_OUTPUT_LIMIT = 30_000
+
 
 class Site:
     def __init__(
-        self, order: Order, demands: Demands, session: Session, store: Store, resources: AsyncExitStack
+        self,
+        order: Order,
+        mode: Mode,
+        demands: Demands,
+        session: Session,
+        store: Store,
+        resources: AsyncExitStack,
     ) -> None:
         self.order = order
+        self.mode = mode
         self.session = session
         self.settings = settings = order.config.settings
         self._refusals: set[str] = set()
+        # In bytes, so that one result takes at most about a fifth of a small window.
+        self._output_limit = max(
+            1000, min(_OUTPUT_LIMIT, int((settings.model.context_window or _OUTPUT_LIMIT * 2) * 0.7))
+        )
         root, emit = order.root, session.emit
 
         scratch = Path(tempfile.mkdtemp(prefix="latchwork-"))
@@ -69,6 +83,7 @@ class Site:
             environment=user_environment(
                 self.order.root, os.environ, bounds.pass_env, key_variables(self.settings)
             ),
+            output_limit=self._output_limit,
             marker=self.session.id,
             sandbox=sandbox,
             on_refusal=self._tell_refusal,
@@ -77,7 +92,7 @@ class Site:
         return shell
 
     def work_tools(self) -> list[Tool[Any]]:
-        files = Files(self.policy.root, policy=self.policy, on_refusal=self._tell_refusal)
+        files = Files(self.policy.root, self._output_limit, policy=self.policy, on_refusal=self._tell_refusal)
         timeout = self.settings.limits.command_timeout
         return [
             ReadFile(files),
@@ -90,7 +105,13 @@ class Site:
 
     def gate(self, emit: Emit) -> Gate:
         ask = self.settings.permissions.ask
-        return Gate(self.permissions, self.session.masker, emit, ask=ask, prompter=self.order.prompter)
+        return Gate(
+            self.permissions,
+            self.session.masker,
+            emit,
+            ask=ask,
+            prompter=self.order.prompter if self.mode.may_ask else None,
+        )
 
     def _tell_refusal(self, note: str) -> None:
         if note not in self._refusals:

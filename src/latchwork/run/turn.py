@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from latchwork.agent import guards, prompt
-from latchwork.agent.budget import Budget
-from latchwork.agent.conclusion import conclude
+from latchwork.agent.budget import Budget, TokenPool
 from latchwork.agent.dispatcher import Dispatcher, answer_the_rest
-from latchwork.agent.endpoint import Endpoint
 from latchwork.agent.loop import run_loop
+from latchwork.agent.modes import GoalMode, Mode
+from latchwork.agent.near_cap import NearCap
 from latchwork.agent.requester import Requester
+from latchwork.agent.sender import Sender
 from latchwork.checks.demands import fix_demands, require_programs
 from latchwork.checks.swap import recover
 from latchwork.crash import as_agent_error
@@ -50,28 +51,38 @@ async def run_turn(order: Order, session: Session, store: Store, stopper: Stoppe
     return turn.result(error)
 
 
+def _mode_for(order: Order, session: Session) -> Mode:
+    if order.config.settings.mode == "goal":
+        return GoalMode(session, order.prompt, order.objective)
+    return Mode(session)
+
+
 class Turn:
     def __init__(self, order: Order, session: Session, store: Store, resources: AsyncExitStack) -> None:
         self._order = order
         self._session = session
         self._store = store
         self._resources = resources
+        self._mode = _mode_for(order, session)
         self._site: Site | None = None
         self._changed: list[Change] = []
 
     async def run(self) -> None:
         await self._clear_up_after_crash()
         demands = await self._begin()
-        self._site = site = Site(self._order, demands, self._session, self._store, self._resources)
+        self._site = site = Site(
+            self._order, self._mode, demands, self._session, self._store, self._resources
+        )
         site.changes.begin(self._session.history.snapshot)
         if not demands.check_detected:
             await require_programs(demands.checks_in_force, site.shell)
         await site.verdict.prepare()
         if briefing := site.verdict.briefing():
-            self._session.emit(Reminded(briefing))
+            self._session.emit(Reminded(briefing, topic="known failures"))
         await self._work(site)
 
     async def wind_down(self, error: AgentError | None) -> None:
+        self._mode.end(error)
         if self._site is None:
             return
         await self._site.shell.stop_background()
@@ -85,7 +96,11 @@ class Turn:
 
     def result(self, error: AgentError | None) -> Result:
         session = self._session
-        result = Result(session=session.id, duration_s=round(time.monotonic() - self._order.started, 2))
+        result = Result(
+            session=session.id,
+            model=self._order.models.main.in_use.name,
+            duration_s=round(time.monotonic() - self._order.started, 2),
+        )
         if self._site:
             result = replace(
                 self._site.verdict.complete(result, self._changed),
@@ -127,17 +142,21 @@ class Turn:
                 session=session.id,
                 number=earlier.number + 1 if earlier else 1,
                 workspace=str(order.root),
-                model=order.choice.name,
+                model=order.models.main.name,
+                mode=self._mode.name,
                 demands=demands,
-                config=order.config.remembered(order.choice.name),
+                config=order.config.remembered(order.models.main.name),
             )
         )
+        if order.cap_change:
+            session.emit(order.cap_change)
         session.emit(Instructed(order.prompt or prompt.CARRY_ON, context))
+        self._mode.begin(earlier.mode if earlier else "")
         return demands
 
     async def _work(self, site: Site) -> None:
         session, emit, settings = self._session, self._session.emit, site.settings
-        settle = partial(conclude, site.verdict, emit)
+        settle = partial(self._mode.conclude, site.verdict)
         tools = [*site.work_tools(), Finish(settle)]
         prefix = Request(
             prompt.system_prompt(emit), (), tuple(tool.spec() for tool in tools), cache_key=session.id
@@ -149,18 +168,21 @@ class Turn:
         for tool in tools:
             tool.on_turn_start()
 
-        endpoint = Endpoint(self._order.choice, settings.model)
-        self._resources.push_async_callback(endpoint.aclose)
-        budget = Budget(session.ledger, settings.limits.max_tokens, emit)
+        self._order.models.close_with(self._resources)
+        limits = settings.limits
+        budget = Budget(session.ledger, [TokenPool(limits.max_tokens)], emit)
         prefix = replace(prefix, system=session.masker.mask(prefix.system))
-        requester = Requester(endpoint, prefix, session.conversation, budget, emit)
+        requester = Requester(
+            Sender(self._order.models.main, budget, emit), prefix, session.conversation, emit
+        )
         # What can still end the turn well comes before the caps that would cut it short.
         watching: list[guards.Guard] = [
             guards.Refusal(),
             guards.Truncated(),
-            guards.PlainReply(names, settle),
+            guards.PlainReply(names, settle, self._mode.go_on),
             guards.Latched(site.bench, settle, lambda: session.conversation.last_text),
-            guards.Stuck(),
-            guards.Iterations(settings.limits.max_iterations),
+            guards.Stuck(session.conversation),
+            guards.Iterations(limits.max_iterations),
+            NearCap(budget, limits.max_iterations, self._order.started, limits.timeout),
         ]
         await run_loop(requester, Dispatcher(tools, site.gate(emit), site.changes, emit), watching, emit)

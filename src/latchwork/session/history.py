@@ -4,6 +4,7 @@ from latchwork.events import (
     Checked,
     Denied,
     Event,
+    Imported,
     KnownFailures,
     Result,
     SessionStarted,
@@ -18,6 +19,7 @@ class History:
         self.workspace = ""
         self.turn: TurnStarted | None = None
         self.result: Result | None = None  # of the latest turn, unless it was killed or still runs
+        self.imported = False  # and no turn has run here since
         self.denied: list[Denied] = []  # in the latest turn
         self._start_afresh()
 
@@ -34,11 +36,14 @@ class History:
                 self.workspace = event.workspace
             case TurnStarted():
                 self.turn, self.result, self.workspace = event, None, event.workspace
-                self.denied = []
+                self.denied, self.imported = [], False
             case Denied():
                 self.denied.append(event)
             case KnownFailures():
                 self.known_failures = event.by_command
+            case Imported():
+                self.imported = True
+                self._start_afresh()  # the snapshots stayed behind
             case Undone():
                 self._start_afresh()
             case SnapshotTaken():

@@ -7,6 +7,7 @@ from latchwork import __version__
 from latchwork.events import Emit, Event, Notice, SessionStarted
 from latchwork.masking import Masker
 from latchwork.session.conversation import Conversation
+from latchwork.session.goal import Goal
 from latchwork.session.history import History
 from latchwork.session.journal import FORMAT, Journal, read_journal
 from latchwork.session.ledger import Ledger
@@ -23,6 +24,7 @@ class Session:
         self.conversation = Conversation()
         self.ledger = Ledger()
         self.history = History()
+        self.goal = Goal()
         self.masker = Masker({})
         self._show: Emit = lambda _event: None
         self._journal = Journal(folder)
@@ -57,3 +59,4 @@ class Session:
         self.conversation.apply(event)
         self.ledger.apply(event)
         self.history.apply(event)
+        self.goal.apply(event)
