@@ -126,7 +126,11 @@ def commands_page() -> str:
     ]
     described = set()
     for name, command in typer.main.get_command(app).commands.items():
-        arguments = [each.metavar for each in command.params if each.param_type_name == "argument"]
+        arguments = [
+            each.metavar if each.required else f"[{each.metavar}]"
+            for each in command.params
+            if each.param_type_name == "argument"
+        ]
         lines += ["", f"## `{' '.join(['agent', name, *arguments])}`", "", " ".join(command.help.split())]
         flags = {
             f"`{', '.join(each.opts)}{f' {each.metavar}' if each.metavar else ''}`": each.help

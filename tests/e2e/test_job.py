@@ -68,8 +68,11 @@ def test_two_edits_in_one_reply_both_apply_before_its_finish(project):
     assert project.read("a.txt") == "ONE\nTWO\n"
 
 
-def test_finish_beside_a_failed_edit_is_held_back(project):
-    missed = call("edit_file", path="calc.py", old="not there", new="")
+@pytest.mark.parametrize(
+    "missed",
+    [call("edit_file", path="calc.py", old="not there", new=""), call("apply_patch"), shell("false")],
+)
+def test_finish_beside_a_failed_change_is_held_back(project, missed):
     ran = project.write(RED).run([calls(missed, finish()), FIX, finish()], "--no-verify").ended()
     assert ran.results[1].startswith("Not run")
     assert project.read("calc.py") == MENDED

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.command import is_alive
 from tests.support.projects import FIX, GREEN, RED, TEST, UNITTEST, shell, write
-from tests.support.server import call, finish, forever, say
+from tests.support.server import call, calls, finish, forever, say
 
 RUN_TESTS = call("run_tests")
 LATCH = "AGENT_E_TEST_ITERATION_LIMIT"
@@ -94,6 +94,11 @@ def test_an_answer_skips_a_detected_check(project):
 def test_an_answer_meets_a_named_or_red_check_at_once(project, before, flags):
     ran = project.write(RED).run([*before, finish("It subtracts.", "answered")], *flags)
     assert ran.ended("CHECK_FAILED").stdout == "It subtracts.\n"
+
+
+def test_an_answer_given_beside_the_finish_is_not_lost(project):
+    script = [calls(finish("See above.", "answered"), text="It is 42.")]
+    assert project.run(script).ended().stdout == "It is 42.\n\nSee above.\n"
 
 
 def test_an_answer_after_a_change_counts_as_complete(project):

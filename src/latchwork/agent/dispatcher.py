@@ -12,15 +12,20 @@ from latchwork.agent.concurrency import side_by_side
 from latchwork.agent.gate import Gate
 from latchwork.checks.changes import Changes
 from latchwork.errors import AgentError
-from latchwork.events import CallAnswered, CallStarted, Emit
+from latchwork.events import CallAnswered, CallStarted, Emit, Notice
 from latchwork.messages import Reply, ToolCall, ToolResult
 from latchwork.session.conversation import Conversation
 from latchwork.tools.base import Output, Params, Tool, ToolError
+from latchwork.wording import counted
 
 _NOT_RUN = {
     "length": "Not run: your reply was cut at the output limit. Write a large file in parts.",
     "refusal": "Not run: the reply was refused.",
 }
+_OVER_CAP = "Not run: the budget is spent."
+_BESIDE_A_FAILURE = "Not run: another call in this same reply failed. See to it first."
+
+Answered = tuple[ToolCall, Output]
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Step:
     """One iteration: a reply, and what came of each of its calls."""
 
     reply: Reply
-    answered: tuple[tuple[ToolCall, Output], ...]
+    answered: tuple[Answered, ...]
     ended: bool
 
 
@@ -38,45 +43,40 @@ class Dispatcher:
         self._gate = gate
         self._changes = changes
         self._emit = emit
-        self._write_failed = False
 
     async def answer(self, reply: Reply, *, over_cap: bool) -> Step:
         await self._changes.baseline()  # no tool may run before the workspace is on record
-        self._write_failed = False
-        answered: list[tuple[ToolCall, Output]] = []
-
-        async def take_up(batch: Sequence[ToolCall], refusal: str | None) -> None:
-            for call in batch:
-                self._emit(CallStarted(call.id, call.name, call.arguments))
-            for call, output in zip(batch, await self._run_batch(batch, refusal), strict=True):
-                self._emit(
-                    CallAnswered(ToolResult(call.id, call.name, output.text, output.is_error), output.diff)
-                )
-                answered.append((call, output))
-
         cut = _NOT_RUN.get(reply.stop)
         work = [call for call in reply.calls if not self._ends_turn(call)]
-        for writes, calls in groupby(work, self._writes):
-            for batch in [[call] for call in calls] if writes else [list(calls)]:
-                await take_up(batch, cut or ("Not run: the budget is spent." if over_cap else None))
+        if work and over_cap:
+            self._emit(Notice(f"the reply crossed a cap, so {counted(len(work), 'call')} of it did not run"))
+        answered: list[Answered] = []
+        for only_reads, calls in groupby(work, self._only_reads):
+            for batch in [list(calls)] if only_reads else [[call] for call in calls]:
+                answered += await self._take_up(batch, cut or (_OVER_CAP if over_cap else None))
 
-        # A claim to be done is judged last, on the tree that the reply's other calls left.
-        refusal = cut or (
-            "Not run: a change in this same reply failed. See to it first." if self._write_failed else None
+        # A claim to be done is judged last, and not at all if it was made blind to a failure.
+        failed = not over_cap and any(
+            output.is_error and not self._only_reads(call) for call, output in answered
         )
-        ended = False
+        refusal, ended = cut or (_BESIDE_A_FAILURE if failed else None), False
         for call in filter(self._ends_turn, reply.calls):
-            await take_up([call], refusal)
+            answered += await self._take_up([call], refusal)
             ended |= not answered[-1][1].is_error
             refusal = refusal or "Not run: only one such call counts in a reply."
         return Step(reply, tuple(answered), ended)
 
-    async def _run_batch(self, batch: Sequence[ToolCall], refusal: str | None) -> list[Output]:
+    async def _take_up(self, batch: Sequence[ToolCall], refusal: str | None) -> list[Answered]:
+        for call in batch:
+            self._emit(CallStarted(call.id, call.name, call.arguments))
         if refusal:
-            return [Output(refusal, is_error=True)] * len(batch)
-        if len(batch) == 1:
-            return [await self._run(batch[0])]
-        return await side_by_side([self._run(call) for call in batch])
+            outputs = [Output(refusal, is_error=True)] * len(batch)
+        else:
+            outputs = await side_by_side([self._run(call) for call in batch])
+        answered = list(zip(batch, outputs, strict=True))
+        for call, output in answered:
+            self._record(call, output)
+        return answered
 
     async def _run(self, call: ToolCall) -> Output:
         try:
@@ -87,19 +87,24 @@ class Dispatcher:
             await self._gate.admit(tool, params)
             self._changes.writes += tool.writes
             return await tool.run(params)
-        except AgentError:
+        except AgentError as stop:
+            if self._ends_turn(call):
+                self._record(
+                    call, Output(f"The turn ended: {stop.cause}", is_error=stop.ending.status != "pending")
+                )
             raise
         except ToolError as error:
-            problem = str(error)
+            return Output(str(error), is_error=True)
         except Exception as error:
             if self._ends_turn(call):
                 raise  # a verdict that broke is our bug, and nothing that the model can mend
-            problem = f"{call.name} failed: {type(error).__name__}: {error}"
-        self._write_failed |= self._writes(call)
-        return Output(problem, is_error=True)
+            return Output(f"{call.name} failed: {type(error).__name__}: {error}", is_error=True)
 
-    def _writes(self, call: ToolCall) -> bool:
-        return call.name in self._tools and self._tools[call.name].writes
+    def _record(self, call: ToolCall, output: Output) -> None:
+        self._emit(CallAnswered(ToolResult(call.id, call.name, output.text, output.is_error), output.diff))
+
+    def _only_reads(self, call: ToolCall) -> bool:
+        return call.name in self._tools and not self._tools[call.name].writes
 
     def _ends_turn(self, call: ToolCall) -> bool:
         return call.name in self._tools and self._tools[call.name].ends_turn

@@ -27,7 +27,7 @@ def system_prompt(emit: Emit) -> str:
 
 async def opening_context(root: Path, demands: Demands, emit: Emit) -> str:
     """Goes before the task, in the user's turn: a project's files are not ours to put in the system's."""
-    workspace = f"Workspace {root}:\n{await overview(root)}"
+    workspace = f"Files in the workspace:\n{await overview(root)}"
     parts = [*project_instructions(root, emit), workspace, describe_demands(demands), "The task:"]
     return "\n\n".join(filter(None, parts))
 

@@ -20,7 +20,7 @@ app = typer.Typer(
 _TURN_FLAGS = (options.INPUT, options.SETTINGS, options.DEMANDS, options.OUTPUT)
 Prompt = Annotated[
     str | None,
-    typer.Argument(metavar="[PROMPT]", help="What to do; - reads it from stdin.", show_default=False),
+    typer.Argument(metavar="PROMPT", help="What to do; - reads it from stdin.", show_default=False),
 ]
 SessionName = Annotated[
     str,
@@ -44,7 +44,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _top(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version", metavar="", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     pass
@@ -80,7 +83,7 @@ def resume(context: typer.Context, session: SessionName, prompt: Prompt = None, 
 @takes(options.IN_WORKSPACE, options.AS_JSON)
 def sessions(
     context: typer.Context,
-    everywhere: Annotated[bool, typer.Option("--all", help="Those of every workspace.")] = False,
+    everywhere: Annotated[bool, typer.Option("--all", metavar="", help="Those of every workspace.")] = False,
     prune: Annotated[
         str | None, typer.Option(metavar="DAYS", help="Delete those not used for this many days.")
     ] = None,
@@ -133,7 +136,9 @@ def diff(context: typer.Context, session: SessionName, **values: Any) -> None:
 def undo(
     context: typer.Context,
     session: SessionName,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite later edits, saving them first.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", metavar="", help="Overwrite later edits, saving them first.")
+    ] = False,
     **values: Any,
 ) -> None:
     """Take a session's changes back."""

@@ -20,7 +20,7 @@ def run_command_line(arguments: Sequence[str]) -> int:
             invocation.listen_for_signals()
             outcome = _dispatch(arguments, invocation)
         finally:
-            invocation.ended = True
+            invocation.end()
     except Stopped as stopped:
         outcome = stopped.reason
     except Exception as error:

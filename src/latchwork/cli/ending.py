@@ -20,6 +20,8 @@ def report(result: Result, invocation: Invocation) -> int:
             result, AgentError(Ending.BROKEN_PIPE, "the work is done, but its result was not delivered")
         )
     lines = [] if invocation.quiet else usage_lines(result)
+    if invocation.stdout.lost and result.exit_code != Ending.BROKEN_PIPE.exit_code:
+        lines.append("note: stdout is incomplete, as its reader did not take it all")
     lines += error_lines(result, colour=uses_colour(invocation))
     invocation.stderr.write("\n".join([*lines, result_line(result), ""]))
     return result.exit_code

@@ -18,6 +18,7 @@ _SIGNALS = {
     signal.SIGTERM: Ending.TERMINATED,
 }
 _PATIENCE_SECONDS = 3  # with a reader that takes nothing, once we have been told to stop
+_RESULT_SECONDS = 30
 
 
 class Stopped(BaseException):
@@ -39,7 +40,9 @@ class Invocation:
         )
         self.quiet = False
         self.stopper: Stopper | None = None  # takes over from raising, once there is a session
-        self.ended = False
+        self._ended = False
+        self._signalled = False
+        self._deadline = 0.0
         self._stopping = False
         self._at_deadline: AgentError | None = None
 
@@ -54,10 +57,19 @@ class Invocation:
     def set_deadline(self, seconds: float, reason: AgentError) -> None:
         """An alarm, unlike a timer in the event loop, also reaches a blocked read or write."""
         self._at_deadline = reason
-        left = max(0.001, self.started + seconds - time.monotonic())
+        self._deadline = self.started + seconds
+        left = max(0.001, self._deadline - time.monotonic())
         signal.setitimer(signal.ITIMER_REAL, left, _PATIENCE_SECONDS)
 
+    def end(self) -> None:
+        """Nothing stops the command now, and unless a signal came, its result's reader gets more time."""
+        self._ended = True
+        if self._deadline and not self._signalled:
+            left = max(0, self._deadline - time.monotonic())
+            signal.setitimer(signal.ITIMER_REAL, left + _RESULT_SECONDS, _RESULT_SECONDS)
+
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
+        self._signalled = True
         received = signal.Signals(number)
         signal.setitimer(signal.ITIMER_REAL, _PATIENCE_SECONDS, _PATIENCE_SECONDS)
         self._stop(AgentError(_SIGNALS[received], f"received {received.name}"))
@@ -72,7 +84,7 @@ class Invocation:
         self._stop(AgentError(Ending.BROKEN_PIPE, f"cannot write the output: {error.strerror}"))
 
     def _stop(self, reason: AgentError) -> None:
-        if self._stopping or self.ended:
+        if self._stopping or self._ended:
             return
         self._stopping = True
         if self.stopper is None:

@@ -34,7 +34,7 @@ class Option:
         kind: Any = bool if not self.metavar else list[str] | None if self.repeatable else str | None
         flags = filter(None, (self.flag, self.short))
         info = typer.Option(
-            *flags, metavar=self.metavar or None, help=self.help, rich_help_panel=panel, show_default=False
+            *flags, metavar=self.metavar, help=self.help, rich_help_panel=panel, show_default=False
         )
         default = None if self.metavar else False
         return inspect.Parameter(

@@ -16,6 +16,7 @@ from latchwork.cli.ending import format_cost
 from latchwork.cli.invocation import Invocation
 from latchwork.cli.narration import Line, Narrator
 from latchwork.session.ledger import Ledger
+from latchwork.wording import shortened
 
 _STYLES = {
     "quiet": "dim",
@@ -122,6 +123,6 @@ class Terminal:
         if total.cost_usd is not None:
             parts.append(f"${format_cost(total.cost_usd)}")
         parts += [f"{minutes}:{seconds:02}", safe.one_line(self._activity)]
-        self._spinner.text = Text(" · ".join(parts), "dim", no_wrap=True, overflow="ellipsis")
+        self._spinner.text = Text(shortened(" · ".join(parts), max(10, self._console.width - 3)), "dim")
         streamed = Text(safe.inert(self._streamed).strip(), "dim italic" if self._thinking else "")
         return Group(*(self._wrapped(streamed)[-_STREAMED_ROWS:] if streamed else []), self._spinner)

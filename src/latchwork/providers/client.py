@@ -54,8 +54,6 @@ class HttpModel:
             await self._exchange(body, reader, listener)
         except ProviderError as error:
             error.usage = reader.usage
-            if error.ending is Ending.REFUSED and error.lost:  # a filter ended a 200 response
-                return Reply(error.cause, stop="refusal", usage=reader.usage)
             raise
         reply = reader.reply()
         return recover_calls(replace(reply, calls=with_unique_ids(reply.calls, request)), request)

@@ -115,6 +115,11 @@ class Turn:
             return result
         if error.ending.worth_retrying or error.ending.status == "cancelled":
             error.next_steps.append(f"agent resume {SESSION}")
+        if self._order.demands.no_verify:  # the one flag that a resume forgets
+            error.next_steps = [
+                f"{step} --no-verify" if step.startswith("agent resume") else step
+                for step in error.next_steps
+            ]
         if self._changed:
             error.cause += f"; {counted(len(self._changed), 'file')} changed and kept"
             error.next_steps.append(f"agent undo {SESSION}")
