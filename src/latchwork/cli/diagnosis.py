@@ -111,10 +111,10 @@ def _model(choice: Choice, served: Served | None) -> Finding:
 
 
 def _embedded(choice: Choice) -> Finding:
-    from latchwork.providers.local.model import _require_extra
+    from latchwork.providers.local.model import require_extra
 
     try:
-        _require_extra()
+        require_extra()
     except AgentError as error:
         return _failed("model", error)
     return Finding("model", "ok", f"the engine is installed; {choice.name} is loaded by the first run")

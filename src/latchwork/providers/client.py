@@ -41,8 +41,8 @@ class HttpModel:
         self._choice = choice
         self._idle_timeout = settings.idle_timeout
         path, self._write_body, self._new_reader = _WIRES[choice.preset.wire]
-        self._url = _endpoint(choice, path)
-        self._headers = _headers(choice)
+        self._url = endpoint_url(choice, path)
+        self._headers = request_headers(choice)
         self._client = network.build_client(choice)
 
     async def send(self, request: Request, listener: Listener) -> Reply:
@@ -150,7 +150,7 @@ async def _error_body(response: httpx.Response, idle: asyncio.Timeout) -> str:
     return body[:ERROR_BODY_BYTES].decode(errors="replace")
 
 
-def _endpoint(choice: Choice, path: str) -> str:
+def endpoint_url(choice: Choice, path: str) -> str:
     url = urlsplit(choice.base_url)
     query = url.query
     if choice.provider == "azure" and choice.api_version:
@@ -158,7 +158,7 @@ def _endpoint(choice: Choice, path: str) -> str:
     return url._replace(path=url.path + path, query=query).geturl()
 
 
-def _headers(choice: Choice) -> dict[bytes, bytes]:
+def request_headers(choice: Choice) -> dict[bytes, bytes]:
     headers = {
         "content-type": "application/json",
         "accept": "text/event-stream",

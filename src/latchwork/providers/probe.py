@@ -10,7 +10,7 @@ from latchwork.errors import Ending
 from latchwork.providers import network
 from latchwork.providers.base import ProviderError
 from latchwork.providers.choose import Choice
-from latchwork.providers.client import _endpoint, _headers
+from latchwork.providers.client import endpoint_url, request_headers
 from latchwork.providers.failures import classify
 
 PATIENCE = 8.0  # seconds
@@ -49,11 +49,11 @@ async def list_models(choice: Choice) -> Served | None:
 
 
 async def _get(choice: Choice) -> tuple[httpx.Response, bytes]:
-    headers = _headers(choice) | {b"accept": b"application/json"}
+    headers = request_headers(choice) | {b"accept": b"application/json"}
     body = bytearray()
     async with (
         network.build_client(choice) as client,
-        client.stream("GET", _endpoint(choice, "/models"), headers=headers) as response,
+        client.stream("GET", endpoint_url(choice, "/models"), headers=headers) as response,
     ):
         async for chunk in response.aiter_bytes():
             body += chunk

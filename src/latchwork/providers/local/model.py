@@ -53,7 +53,7 @@ class LocalModel:
             await engine.kill()
 
     async def _load(self, listener: Listener) -> EngineProcess:
-        _require_extra()
+        require_extra()
         self._engine = engine = await EngineProcess.start(self._source)
         while (event := await engine.receive())["type"] == "progress":
             listener.progress(event["label"], event["done"], event["total"])
@@ -94,7 +94,7 @@ async def _read_reply(engine: EngineProcess, request: Request, listener: Listene
     return reply
 
 
-def _require_extra() -> None:
+def require_extra() -> None:
     missing = [name for name in ("mistralrs", "huggingface_hub") if not importlib.util.find_spec(name)]
     if missing:
         raise ProviderError(
