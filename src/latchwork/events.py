@@ -12,6 +12,7 @@ EVENT_TYPES: dict[str, type["Event"]] = {}
 
 class Event:
     type: ClassVar[str]
+    agent = ""  # the id of the subagent or reviewer that it is about; set when it is recorded
 
     def __init_subclass__(cls, name: str = "") -> None:
         """An event with no name is only for the live display: it is neither journalled nor listed."""
@@ -135,6 +136,7 @@ class Imported(Event, name="import"):
     """The records before this one came from an exported folder, and are a stranger's word."""
 
     source: str
+    workspace: str
 
 
 @dataclass

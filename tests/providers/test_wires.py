@@ -237,6 +237,4 @@ async def test_a_failed_response_is_classed_by_its_code():
     async with connect("openai", *map(failed, ["server_error", "invalid_prompt", "bio_policy"])) as client:
         assert (await client.failure()).retryable
         assert (await client.failure()).ending is Ending.REQUEST_REJECTED
-        with pytest.raises(ProviderError) as refused:
-            await client.send()
-    assert refused.value.ending is Ending.REFUSED
+        assert (await client.failure()).ending is Ending.REFUSED

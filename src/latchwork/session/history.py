@@ -42,7 +42,7 @@ class History:
             case KnownFailures():
                 self.known_failures = event.by_command
             case Imported():
-                self.imported = True
+                self.imported, self.workspace = True, event.workspace
                 self._start_afresh()  # the snapshots stayed behind
             case Undone():
                 self._start_afresh()

@@ -25,7 +25,10 @@ def from_record(record: Any) -> Event:
     name = record.get("type") if isinstance(record, dict) else None
     if not isinstance(name, str) or name not in EVENT_TYPES:
         raise ValueError("not a known kind of record")
-    return adapter(name).validate_python(record)
+    event = adapter(name).validate_python(record)
+    if agent := record.get("agent"):
+        event.agent = str(agent)
+    return event
 
 
 @cache

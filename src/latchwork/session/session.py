@@ -42,11 +42,14 @@ class Session:
         elif self._journal.drop_torn_record():
             self.emit(Notice("the journal's last record was cut short by a crash; all before it is kept"))
 
-    def emit(self, event: E) -> E:
+    def emit(self, event: E, agent: str = "") -> E:
         """Returns the event as it was recorded."""
         if event.type:
             # State is folded from the cleaned event, so a resume rebuilds the very same requests.
             event = map_text(event, lambda text: self.masker.mask(clean(text)))
+        if agent:
+            event.agent = agent
+        if event.type:
             self._journal.append(event)
             self._fold(event)
         self._show(event)
@@ -56,7 +59,8 @@ class Session:
         self._journal.close()
 
     def _fold(self, event: Event) -> None:
-        self.conversation.apply(event)
+        if not event.agent:
+            self.conversation.apply(event)
         self.ledger.apply(event)
         self.history.apply(event)
         self.goal.apply(event)
