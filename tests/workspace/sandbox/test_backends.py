@@ -183,6 +183,7 @@ async def test_bubblewrap_protects_what_lies_inside_the_workspace(machine, backe
     for name in (".git/hooks/pre-commit", ".git/config", ".config/agent/config.toml", "ci.toml", ".ssh/id"):
         await refused(shell, f"echo x >> {name}")
     assert (await shell.run("mv .git moved")).exit_code == 1
+    await succeeds(machine.shell(backend, root=machine.home, writable=[".git/config"]), "git config a.b c")
 
 
 @pytest.mark.parametrize("backend", ["landlock"], indirect=True)

@@ -93,10 +93,6 @@ def make_caches(outside: Path) -> None:
                         path.mkdir(parents=True)
 
 
-def repository_top(root: Path) -> Path | None:
-    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
-
-
 def git_folders(top: Path) -> list[Path]:
     """Where a commit writes. A command can forge the pointers, so they must lead to this repository."""
     entry = top / ".git"

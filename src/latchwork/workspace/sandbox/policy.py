@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from latchwork.paths import cache_dir, config_dir, home_dir
+from latchwork.workspace.listing import repository_top
 from latchwork.workspace.sandbox import places
 from latchwork.workspace.sandbox.places import real
 
@@ -92,7 +93,7 @@ class Policy:
 
     @cached_property
     def _repository_top(self) -> Path | None:
-        return places.repository_top(real(self.root))
+        return repository_top(real(self.root))
 
 
 def nearest(rules: Mapping[Path, Access], path: Path) -> Access:

@@ -78,8 +78,9 @@ def _paths_in(line: str, root: Path) -> Iterator[Path]:
 
 def _blame(sandbox: Sandbox, path: Path) -> str | None:
     policy = sandbox.policy
-    if within(path, [*sandbox.sealed, *policy.services]):
-        return f"the sandbox closes {path}, which can run programs outside it; sandbox.writable opens it"
+    for closed in (*sandbox.sealed, *policy.services):
+        if path.is_relative_to(closed):
+            return f"the sandbox closes {closed}, which could lead out of it; sandbox.writable opens it"
     if policy.access(path) != Access.WRITE:
         return explain(policy, path)
     if path.parent in sandbox.fixed:
