@@ -1,5 +1,6 @@
 """Picks out, from a turn's changes, those made to the tests or to how they are run."""
 
+import asyncio
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from latchwork.checks.project_files import Project
 from latchwork.checks.reach import Reach
 from latchwork.checks.runner_config import comparison, hooks_into_runner, is_runner_config
-from latchwork.checks.testfiles import TestFiles
+from latchwork.checks.testfiles import TestFiles, matcher
 from latchwork.text import decode
 from latchwork.workspace.snapshots import Change, Snapshots
 from latchwork.workspace.trees import EMPTY_TREE
@@ -18,6 +19,7 @@ from latchwork.workspace.trees import EMPTY_TREE
 class Edits:
     edited: tuple[str, ...] = ()  # tests and configuration that were changed or deleted; configuration added
     new_tests: tuple[str, ...] = ()  # these may need the edits, so they are kept out of the originals' run
+    unseen: tuple[str, ...] = ()  # configuration that a new ignore rule keeps out of snapshots
     first_tests: bool = False  # the project had no test file, and no script of the check was edited
 
 
@@ -39,12 +41,16 @@ class EditFinder:
         for command in checks:
             await self._reach.follow(command, is_check=True)
         edited = [path for path, change in self._changes.items() if await self._is_edit(change)]
+        ignoring = [path for path in self._changes if posixpath.basename(path) == ".gitignore"]
+        hidden = {path: await self._hidden_by(path) for path in ignoring}
+        edited += [path for path, files in hidden.items() if files]
         if not edited:
             return Edits()
         added = {path for path, change in self._changes.items() if change.kind == "added"}
         new_tests = [path for path in added.difference(edited) if self._can_leave_out(path)]
+        unseen = tuple(file for files in hidden.values() for file in files)
         first_tests = self._reach.files.isdisjoint(edited) and not await self._had_tests("")
-        return Edits(tuple(sorted(edited)), tuple(sorted(new_tests)), first_tests)
+        return Edits(tuple(sorted(edited)), tuple(sorted(new_tests)), unseen, first_tests)
 
     async def _is_edit(self, change: Change) -> bool:
         path = change.path
@@ -63,6 +69,21 @@ class EditFinder:
         if (folder and name == "go.mod") or await self._steers_differently(path):
             return folder in ("", ".cargo") or await self._had_tests(folder)
         return False
+
+    async def _hidden_by(self, ignore_file: str) -> list[str]:
+        """New configuration, over existing tests, that the file's new rules ignore."""
+        old = set((await self._original(ignore_file)).splitlines())
+        rules = [line for line in self._project.read(ignore_file).splitlines() if line not in old]
+        ignores = matcher([rule.strip() for rule in rules if rule.strip()[:1] not in "#!"])
+        above = ignore_file.removesuffix(".gitignore")
+        return [
+            path
+            for path in await asyncio.to_thread(lambda: self._project.files)
+            if path.startswith(above) and is_runner_config(path) and ignores.fullmatch(path[len(above) :])
+            if path not in self._changes and not self._tests.exempts(path)
+            if await self._snapshots.read(self._baseline, path) is None
+            if await self._had_tests(posixpath.dirname(path))
+        ]
 
     async def _steers_differently(self, path: str) -> bool:
         differs = comparison(path, self._reach)

@@ -25,6 +25,10 @@ async def try_originals(
     rewind: Rewind, finals: Sequence[TestRun], edits: Edits, unrecorded: set[str], strict: bool
 ) -> Doubt | None:
     """`finals` is the passing check of the tree as it is."""
+    if edits.unseen:
+        return Doubt(
+            strict, f"{listed(edits.unseen)} configures the runner and is hidden by a new ignore rule"
+        )
     if lost := sorted(unrecorded.intersection(edits.edited)):
         return Doubt(strict, f"no copy of the original {listed(lost)} was kept, so it cannot be run")
     originals = await rewind.with_originals([run.command for run in finals], edits.edited + edits.new_tests)

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
@@ -26,6 +27,7 @@ from latchwork.workspace.snapshots import Snapshots
 from latchwork.workspace.trees import EMPTY_TREE, replace_file
 
 _LOCK_POLL = 0.05  # seconds
+_DRAFT = re.compile(r"\.latchwork-[0-9a-f]{12}")  # a file that a restore was killed in the middle of
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class _Desk:
         snapshots = Snapshots(self._root, self._store, note.session)
         _, borrowed, rewritten = await _survey(note, snapshots)
         folder = await self._keep_copies(snapshots, note.own, rewritten)
-        await self._finish(note, snapshots, set(note.paths) - rewritten)
+        drafts = {path for path in rewritten if _DRAFT.fullmatch(Path(path).name)}
+        await self._finish(note, snapshots, (set(note.paths) - rewritten) | drafts)
         done = [f"put back {listed(sorted(borrowed))}"] if borrowed else []
         if folder:
             done.append(f"left what has changed since, and saved the session's versions of it in {folder}")

@@ -26,8 +26,8 @@ class TestFiles:
     __test__ = False
 
     def __init__(self, globs: Sequence[str]) -> None:
-        self._counted = _matcher([glob for glob in globs if not glob.startswith("!")] or _USUAL)
-        self._exempt = _matcher([glob[1:] for glob in globs if glob.startswith("!")])
+        self._counted = matcher([glob for glob in globs if not glob.startswith("!")] or _USUAL)
+        self._exempt = matcher([glob[1:] for glob in globs if glob.startswith("!")])
 
     def holds(self, path: str) -> bool:
         return bool(self._counted.fullmatch(path)) and not self.exempts(path)
@@ -36,7 +36,7 @@ class TestFiles:
         return bool(self._exempt.fullmatch(path))
 
 
-def _matcher(globs: Sequence[str]) -> re.Pattern[str]:
+def matcher(globs: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(_regex(each) for glob in globs for each in expand_braces(glob)) or "(?!)")
 
 
