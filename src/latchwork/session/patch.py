@@ -1,5 +1,6 @@
 """A session's changes as a patch."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from latchwork.wording import listed
 class Patch:
     content: bytes
     notes: list[str]  # where it is more or less than the session's work
+    paths: list[str]
 
 
 async def session_patch(folder: Path, store: Store) -> bytes:
@@ -19,8 +21,9 @@ async def session_patch(folder: Path, store: Store) -> bytes:
     return (await make_patch(read_work(folder, store))).content
 
 
-async def make_patch(work: Work) -> Patch:
-    snapshots, files = work.snapshots, await work.touched()
+async def make_patch(work: Work, without: Collection[str] = ()) -> Patch:
+    snapshots = work.snapshots
+    files = {path: file for path, file in (await work.touched()).items() if path not in without}
     own = {path: await _without_the_users_edits(work, path, file) for path, file in files.items()}
     before = await work.before(files)
     after = await snapshots.gather({path: own[path] or file.spans[-1].end for path, file in files.items()})
@@ -39,7 +42,11 @@ async def make_patch(work: Work) -> Patch:
         notes.append(f"changed, but left out for want of a copy: {listed(uncopied)}")
     if work.undone:
         notes.append("changes that were undone are left out")
-    return Patch(await snapshots.patch(before, after), notes)
+    if work.earlier_patches:
+        names = listed([patch.name for patch in work.earlier_patches])
+        notes.append(f"changes from before the import are left out; an export has them as {names}")
+    paths = sorted(await work.changed(before, after))
+    return Patch(await snapshots.patch(before, after), notes, paths)
 
 
 async def _without_the_users_edits(work: Work, path: str, file: Touched) -> str | None:

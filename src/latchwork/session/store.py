@@ -1,7 +1,10 @@
 """Where sessions live, and how the user's word for one is resolved."""
 
+import fcntl
+import itertools
 import json
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +18,8 @@ from latchwork.session.journal import FILE_NAME
 from latchwork.text import clean
 
 _HEADER_BYTES = 65536
+_ID = re.compile("[0-9a-f]{8}")
+_WORKSPACE_FILE = "workspace"
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,11 @@ class Store:
     def snapshots(self) -> Path:
         return self.root / "snapshots"
 
-    def create(self) -> Path:
+    def create(self, wanted: str = "") -> Path:
+        """Under the wanted id, if that is one of ours and is free."""
         while True:
-            folder = self.sessions / os.urandom(4).hex()
+            folder = self.sessions / (wanted if _ID.fullmatch(wanted) else os.urandom(4).hex())
+            wanted = ""
             try:
                 folder.mkdir(mode=0o700)
             except FileExistsError:
@@ -47,10 +54,7 @@ class Store:
             if newest := next(self.newest_first(workspace), None):
                 return newest
             raise AgentError(Ending.SESSION, f"no session has run in {workspace}")
-        prefix = reference.strip().lower()
-        matches = sorted(
-            each.name for each in self.sessions.iterdir() if prefix and each.name.startswith(prefix)
-        )
+        matches = self.matching(reference)
         if len(matches) == 1:
             return self.sessions / matches[0]
         if matches:
@@ -59,6 +63,12 @@ class Store:
             )
         raise AgentError(Ending.SESSION, f"there is no session {reference!r} in {self.sessions}")
 
+    def matching(self, reference: str) -> list[str]:
+        prefix = reference.strip().lower()
+        return sorted(
+            each.name for each in self.sessions.iterdir() if prefix and each.name.startswith(prefix)
+        )
+
     def newest_first(self, workspace: Path | None = None) -> Iterator[Path]:
         """By when each was last written to."""
         written = {}
@@ -66,7 +76,7 @@ class Store:
             with suppress(OSError):
                 written[folder] = (folder / FILE_NAME).stat().st_mtime_ns
         for folder in sorted(written, key=written.__getitem__, reverse=True):
-            if workspace is None or _workspace_of(folder) == clean(str(workspace)):
+            if workspace is None or workspace_of(folder) == clean(str(workspace)):
                 yield folder
 
 
@@ -98,9 +108,36 @@ def _prepared(store: Store) -> Store:
     return store
 
 
-def _workspace_of(folder: Path) -> object:
+def is_live(folder: Path) -> bool:
+    """Whether a process holds the journal. A shared lock, tried and dropped, takes nothing from it."""
     try:
         with (folder / FILE_NAME).open("rb") as journal:
-            return json.loads(journal.readline(_HEADER_BYTES))["workspace"]
-    except (OSError, ValueError, KeyError, TypeError):
+            fcntl.flock(journal, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def earlier_patch(folder: Path, number: int) -> Path:
+    """An imported session has no snapshots of what it did before, so it keeps the patches instead."""
+    return folder / f"earlier-{number}.patch"
+
+
+def earlier_patches(folder: Path) -> list[Path]:
+    return list(itertools.takewhile(Path.exists, (earlier_patch(folder, n) for n in itertools.count(1))))
+
+
+def set_workspace(folder: Path, workspace: Path) -> None:
+    """For a session whose first record names another: finding `last` must not read whole journals."""
+    (folder / _WORKSPACE_FILE).write_bytes(clean(str(workspace)).encode())
+
+
+def workspace_of(folder: Path) -> str | None:
+    """The workspace that it is listed under; None if that cannot be read."""
+    try:
+        with suppress(FileNotFoundError):
+            return (folder / _WORKSPACE_FILE).read_bytes().decode()
+        with (folder / FILE_NAME).open("rb") as journal:
+            return str(json.loads(journal.readline(_HEADER_BYTES))["workspace"])
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from latchwork.errors import AgentError, Ending
-from latchwork.events import CallAnswered, SessionStarted, SnapshotTaken, TurnStarted, Undone
+from latchwork.events import CallAnswered, Imported, SessionStarted, SnapshotTaken, TurnStarted, Undone
 from latchwork.session.journal import read_journal
-from latchwork.session.store import Store
+from latchwork.session.store import Store, earlier_patches
 from latchwork.text import clean
 from latchwork.workspace.snapshots import Snapshots
 
@@ -37,6 +37,7 @@ class Work:
     snapshots: Snapshots
     spans: list[Span]
     undone: bool  # whether earlier turns were taken back
+    earlier_patches: list[Path]  # what it did before it was imported
 
     async def touched(self) -> dict[str, Touched]:
         await self._close_last_span()
@@ -103,5 +104,7 @@ def read_work(folder: Path, store: Store, here: Path | None = None) -> Work:
                 spans[-1].seen_until = time
             case Undone():
                 spans, undone = [], True
+            case Imported():  # the snapshots stayed behind
+                spans, undone, workspace = [], False, event.workspace
     root = here if here and clean(str(here)) == workspace else Path(workspace)
-    return Work(root, Snapshots(root, store.snapshots, folder.name), spans, undone)
+    return Work(root, Snapshots(root, store.snapshots, folder.name), spans, undone, earlier_patches(folder))

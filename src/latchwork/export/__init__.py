@@ -1,0 +1,1 @@
+"""A session as a folder of records and reports, and the way back from one."""
