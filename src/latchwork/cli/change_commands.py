@@ -7,9 +7,11 @@ from pathlib import Path
 
 from latchwork.checks.swap import recover
 from latchwork.cli.invocation import Invocation
-from latchwork.cli.safe import one_line
+from latchwork.cli.lines import note, say
 from latchwork.errors import AgentError, Ending
 from latchwork.events import Undone
+from latchwork.export.importing import exported_folder
+from latchwork.export.manifest import PATCH, read_manifest
 from latchwork.session.patch import Patch, make_patch
 from latchwork.session.session import Session
 from latchwork.session.store import Store, open_store
@@ -23,26 +25,46 @@ _MOST_NAMED = 20
 
 def show_diff(invocation: Invocation, reference: str, workspace: Path) -> None:
     store = open_store()
-    work = read_work(store.find(reference, workspace), store, workspace)
-    patch = asyncio.run(_patch(invocation, work, store))
+    if exported := exported_folder(reference, store):
+        patch = _exported_patch(exported)
+    else:
+        work = read_work(store.find(reference, workspace), store, workspace)
+        patch = asyncio.run(_patch(invocation, work, store))
     if invocation.stdout.isatty():
         invocation.stdout.write(printable(patch.content.decode(errors="replace")))
     else:
         invocation.stdout.write_bytes(patch.content)
-    for note in patch.notes:
-        _note(invocation, note)
+    for line in patch.notes:
+        note(invocation, line)
 
 
 def undo(invocation: Invocation, reference: str, workspace: Path, force: bool) -> None:
     store = open_store()
+    if exported := exported_folder(reference, store):
+        raise _no_snapshots(exported)
     with closing(Session(store.find(reference, workspace))) as session:
         session.replay()
         work = read_work(session.folder, store, workspace)
         if work.undone and not work.spans:
-            _say(invocation, f"Session {session.id} has been undone already.")
+            say(invocation, f"Session {session.id} has been undone already.")
             return
         work.require_workspace()
         asyncio.run(_undo(invocation, session, work, store, force))
+
+
+def _exported_patch(folder: Path) -> Patch:
+    from latchwork.export.record import exported_source
+
+    source = exported_source(folder)
+    if source.patch is None:
+        raise AgentError(Ending.SESSION, "; ".join([f"{folder} was exported without a patch", *source.notes]))
+    return Patch(source.patch, source.notes, source.changed_files)
+
+
+def _no_snapshots(folder: Path) -> AgentError:
+    read_manifest(folder)  # it may be no export at all
+    cause = f"{folder} is an export, which has no snapshots to undo from; its patch can be reversed"
+    return AgentError(Ending.SESSION, cause, [shlex.join(["git", "apply", "-R", str(folder / PATCH)])])
 
 
 async def _patch(invocation: Invocation, work: Work, store: Store) -> Patch:
@@ -65,17 +87,20 @@ async def _undo(invocation: Invocation, session: Session, work: Work, store: Sto
         session.open(work.root, lambda _event: None)
         session.emit(Undone(plan.tree, str(saved) if saved else None, tuple(paths)))
     if paths:
-        _say(invocation, f"Took back changes to {counted(len(paths), 'file')}: {listed(paths, _MOST_NAMED)}")
+        say(invocation, f"Took back changes to {counted(len(paths), 'file')}: {listed(paths, _MOST_NAMED)}")
     else:
-        _say(invocation, f"Session {session.id} left nothing to undo.")
+        say(invocation, f"Session {session.id} left nothing to undo.")
+    for patch in reversed(work.earlier_patches):
+        command = shlex.join(["git", "apply", "-R", str(patch)])
+        note(invocation, f"changes from before the import stay; if you applied them, reverse with: {command}")
     if plan.uncopied:
         why = "too large, unreadable or ignored when the snapshot was taken"
-        _note(invocation, f"could not restore ({why}): {listed(plan.uncopied, _MOST_NAMED)}")
+        note(invocation, f"could not restore ({why}): {listed(plan.uncopied, _MOST_NAMED)}")
 
 
 async def _recover(invocation: Invocation, work: Work, store: Store) -> None:
     if work.root.is_dir() and (news := await recover(work.root, store.snapshots)):
-        _note(invocation, news)
+        note(invocation, news)
 
 
 def _conflict(session: str, work: Work, plan: Plan) -> AgentError:
@@ -90,16 +115,8 @@ def _conflict(session: str, work: Work, plan: Plan) -> AgentError:
 
 
 def _tell_of_saved(invocation: Invocation, saved: Path, root: Path) -> None:
-    _say(invocation, f"Saved your edits in {saved}")
+    say(invocation, f"Saved your edits in {saved}")
     for folder in sorted(saved.iterdir()):
         when = "just now" if folder.name == "now" else folder.name.replace("-", " ")
         command = shlex.join(["cp", "-RP", f"{folder}/.", str(root)])
-        _say(invocation, f"To get them back as they were {when}: {command}")
-
-
-def _say(invocation: Invocation, line: str) -> None:
-    invocation.stdout.write(one_line(line) + "\n")
-
-
-def _note(invocation: Invocation, line: str) -> None:
-    invocation.stderr.write(f"note: {one_line(line)}\n")
+        say(invocation, f"To get them back as they were {when}: {command}")

@@ -1,5 +1,6 @@
 """What a whole journal comes to, whether or not its last turn ended."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,7 +59,7 @@ class Outcome:
             return self.results[-1]
         ledger = self.accounts.ledger
         cause = "it was still running" if running else "it was killed, or could not write its journal"
-        steps = () if running else (f"agent resume {self.session}",)
+        steps = () if running else (f"agent resume {shlex.quote(self.session)}",)
         return replace(
             self._so_far,
             status="incomplete",
