@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from latchwork.errors import AgentError, Ending
-from latchwork.events import Event, SessionStarted
+from latchwork.events import CallStarted, Event, Reserved, Result, SessionStarted
 from latchwork.session.records import from_record, to_json
 
 FORMAT = 1
 FILE_NAME = "journal.jsonl"
+_NEVER_UNRECORDED = (Reserved, CallStarted, Result)  # a request, a tool call, and word of success
 
 
 class Entry(NamedTuple):
@@ -27,7 +29,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
-        self._failed = False
+        self._failure: OSError | None = None
         try:
             self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         except OSError as error:
@@ -38,6 +40,10 @@ class Journal:
             os.close(self._descriptor)
             cause = f"session {folder.name} is in use by another process"
             raise AgentError(Ending.SESSION, cause, ["wait for that run to end, or stop it"]) from None
+        except OSError as error:
+            os.close(self._descriptor)
+            steps = ["point XDG_STATE_HOME at a folder on a local disk"]
+            raise AgentError(Ending.SESSION, f"cannot lock {self.path}: {error.strerror}", steps) from error
 
     def drop_torn_record(self) -> bool:
         """Cut off a last record that a crash left without its line end."""
@@ -52,15 +58,17 @@ class Journal:
         return end < size
 
     def append(self, event: Event) -> None:
-        """Only the first failure raises: the turn must still be able to wind down and report it."""
-        if self._failed:
+        """After a failure nothing more is written, and no action may start, but the turn can wind down."""
+        if self._failure:
+            if isinstance(event, _NEVER_UNRECORDED):
+                raise self._unsaved(self._failure)
             return
         data = memoryview((to_json(event, time=round(time.time(), 3)) + "\n").encode())
         try:
             while data:
                 data = data[os.write(self._descriptor, data) :]
         except OSError as error:
-            self._failed = True
+            self._failure = error
             with suppress(OSError):
                 self.drop_torn_record()
             raise self._unsaved(error) from error
@@ -88,12 +96,15 @@ def read_journal(folder: Path) -> Iterator[Entry]:
                 record = json.loads(line)
                 if not whole:
                     _require_known_format(record, path)
+                if not math.isfinite(record["time"]):
+                    raise ValueError("no time")
                 yield Entry(from_record(record), float(record["time"]))
                 whole += 1
     except OSError as error:
         raise AgentError(Ending.SESSION, f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise AgentError(Ending.SESSION, f"{path} is damaged at line {whole + 1}") from error
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        steps = ["to go on from the records before it, delete that line and all after it"] if whole else []
+        raise AgentError(Ending.SESSION, f"{path} is damaged at line {whole + 1}", steps) from error
     if not whole:
         raise AgentError(Ending.SESSION, f"{path} holds no whole record")
 
