@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Decimal
 
 from latchwork.agent.endpoint import Endpoint
@@ -26,8 +26,9 @@ class Need:
     input_tokens: int  # an estimate on the high side
 
     def cost(self, output_tokens: int) -> Decimal:
-        """At the dearer of the two rates that new input can be billed at."""
-        worst = (Usage(self.input_tokens, output_tokens), Usage(0, output_tokens, 0, self.input_tokens))
+        """At the dearest of the rates that input can be billed at."""
+        size, output = self.input_tokens, output_tokens
+        worst = (Usage(size, output), Usage(0, output, size), Usage(0, output, 0, size))
         return max(self.endpoint.prices.cost(usage) or Decimal(0) for usage in worst)
 
 
@@ -65,7 +66,7 @@ class Budget:
 
     async def reserve(self, *needs: Need) -> list[Reservation]:
         """All or none. Where requests under way hold what is needed, it waits for them to settle."""
-        while self.ledger.open and min(self._by_tokens(needs), self._by_money(needs)) < _PORTABLE_LIMIT:
+        while self._worth_waiting(needs):
             self.settled.clear()
             await self.settled.wait()
         by_tokens, by_money = self._by_tokens(needs), self._by_money(needs)
@@ -81,25 +82,32 @@ class Budget:
         if cut and reservation.lowered and reservation.output_limit:
             # It was the cap that cut the reply, so asking again with no more room would only waste the rest.
             self._least_output = reservation.output_limit + 1
+        if lost and usage.estimated and reservation.output_limit:  # a guess must not pass for an overrun
+            usage = replace(usage, output_tokens=min(usage.output_tokens, reservation.output_limit))
         cost = reservation.endpoint.prices.cost(usage)
         self._close(reservation, Settled(reservation.request, "unknown" if lost else "settled", usage, cost))
 
     def release(self, reservation: Reservation) -> None:
         self._close(reservation, Settled(reservation.request, "released", Usage(), None))
 
-    def _by_tokens(self, needs: Sequence[Need]) -> int:
-        """The longest reply that each of these requests can have."""
-        left = min(pool.limit - pool.used - pool.reserved for pool in self.pools)
+    def _worth_waiting(self, needs: Sequence[Need]) -> bool:
+        """Whether these replies would be short of room that requests under way may yet give back."""
+        usual = max(need.endpoint.choice.default_output_tokens or _PORTABLE_LIMIT for need in needs)
+        enough = max(min(usual, _PORTABLE_LIMIT), self._least_output)
+        at_best = min(self._by_tokens(needs, at_best=True), self._by_money(needs, at_best=True))
+        return min(self._by_tokens(needs), self._by_money(needs)) < min(enough, at_best)
+
+    def _by_tokens(self, needs: Sequence[Need], *, at_best: bool = False) -> int:
+        """The longest reply that each of these requests can have; `at_best`, if all else were released."""
+        left = min(pool.limit - pool.used - (0 if at_best else pool.reserved) for pool in self.pools)
         return (left - sum(need.input_tokens for need in needs)) // len(needs)
 
-    def _by_money(self, needs: Sequence[Need]) -> int:
+    def _by_money(self, needs: Sequence[Need], *, at_best: bool = False) -> int:
         if self.ledger.cap is None:
             return 2**63
         inputs = sum(need.cost(0) for need in needs)
-        left, per_token = (
-            self.ledger.cap - self.ledger.committed - inputs,
-            sum(need.cost(1) for need in needs) - inputs,
-        )
+        left = self.ledger.cap - self.ledger.committed - inputs + (self.ledger.reserved if at_best else 0)
+        per_token = sum(need.cost(1) for need in needs) - inputs
         return 0 if left < 0 else int(left / per_token) if per_token else 2**63
 
     def _hold(self, need: Need, most: int) -> Reservation:
