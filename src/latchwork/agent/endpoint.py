@@ -34,7 +34,8 @@ class Endpoint:
     async def learn_window(self) -> None:
         if self.window is None and self._questions < _WINDOW_QUESTIONS:
             self._questions += 1
-            self.window = self.prices.context_window() or await self.model.context_window()
+            found = self.prices.context_window() or await self.model.context_window()
+            self.window = self.window or found  # another agent may have learnt it meanwhile
 
     async def aclose(self) -> None:
         if "model" in vars(self):

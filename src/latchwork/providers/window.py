@@ -26,11 +26,20 @@ def _from_properties(body: Any, _model: str) -> Any:
 
 
 def _from_listing(body: Any, model: str) -> Any:
+    entry = _entry(body, model)
+    return next(entry[name] for name in _LISTED_AS if entry.get(name))
+
+
+def _from_loaded(body: Any, model: str) -> Any:
+    """LM Studio also lists the most that a model could hold, but loads it with far less."""
+    return _entry(body, model)["loaded_context_length"]
+
+
+def _entry(body: Any, model: str) -> Any:
     entries = body if isinstance(body, list) else body.get("data") or body["models"]
-    entry = next(
+    return next(
         each for each in entries if (each.get("id") or each.get("name")) in (model, f"{model}:latest")
     )
-    return next(entry[name] for name in _LISTED_AS if entry.get(name))
 
 
 async def ask_window(client: httpx.AsyncClient, choice: Choice, headers: Mapping[bytes, bytes]) -> int | None:
@@ -39,7 +48,7 @@ async def ask_window(client: httpx.AsyncClient, choice: Choice, headers: Mapping
     places: dict[str, tuple[str, Callable[[Any, str], Any]]] = {
         "llamacpp": (f"{root}/props", _from_properties),
         "ollama": (f"{root}/api/ps", _from_listing),
-        "lmstudio": (f"{root}/api/v0/models", _from_listing),
+        "lmstudio": (f"{root}/api/v0/models", _from_loaded),
         "other": (f"{base.path}/models", _from_listing),
     }
     if choice.provider in places:
