@@ -90,3 +90,8 @@ def test_a_server_whose_count_stands_still_is_suspected_of_truncating(project):
     script = [calls(shell(f"echo {number}"), usage=(4090, 5)) for number in range(3)]
     ran = project.run([*script, finish()], "-m", "ollama/small").ended()
     assert ran.stderr.count("seems to truncate in silence") == 1
+
+
+def test_a_fallback_that_counts_fewer_tokens_is_not_suspected_of_truncating(project):
+    script = [calls(shell("true"), usage=(4000, 5)), http_error(402), calls(finish(), usage=(3000, 5))]
+    assert "truncate" not in project.run(script, "--fallback-model", "openai-compatible/spare").ended().stderr

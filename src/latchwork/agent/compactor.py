@@ -35,8 +35,12 @@ class Compactor:
             return
         # What follows measures text alone, so scale the window by how the server's count compares.
         window = endpoint.window / min(2, max(1, size / self._size()))
-        await self._shrink(int(window * _TARGET), int(window * _FULL))
-        if self._starved >= _TRIES or (self._size() > window and not endpoint.window_is_hearsay):
+        # That count may hold hidden thinking, so it takes at most half the room that the task leaves.
+        fixed = self._size(list(filter(self._conversation.is_pinned, self._conversation.messages)))
+        full = endpoint.window * _FULL
+        limit = max(window * _FULL, (min(fixed, full) + full) / 2)
+        await self._shrink(int(window * _TARGET), int(limit))
+        if self._starved >= _TRIES or (self._size() > endpoint.window and not endpoint.window_is_hearsay):
             raise _overflow(
                 f"about {size:,} tokens are needed, and {endpoint.name} holds {endpoint.window:,}"
             )
@@ -47,8 +51,9 @@ class Compactor:
         if isinstance(window := error.meta.get("window"), int) and 0 < window < (endpoint.window or 2**63):
             endpoint.window, endpoint.window_is_hearsay = window, True
         if in_a_row <= _TRIES:
-            target = int(min(before * 0.6, (endpoint.window or 2**63) * _TARGET))
-            await self._shrink(target, int(min(before * 0.9, (endpoint.window or 2**63) * _FULL)))
+            # Each further overflow shows our measure to be far out, so cut harder.
+            room = min(before * 1.1, endpoint.window or 2**63) / 2 ** (in_a_row - 1)
+            await self._shrink(int(room * _TARGET), int(room * _FULL))
         if self._size() >= before or self._starved >= _TRIES:
             raise _overflow(error.cause, error.meta)
 

@@ -20,6 +20,7 @@ class Requester:
         self._emit = emit
         self._compactor = Compactor(sender, prefix, conversation, emit)
         self._warned = False
+        self._counted_by = ""
 
     @property
     def over_cap(self) -> bool:
@@ -51,6 +52,9 @@ class Requester:
     def _watch_for_truncation(self, reply: Reply) -> None:
         """Ollama drops the oldest messages, the task first, and still answers as if all were well."""
         before, now, endpoint = self._conversation.last_count, reply.usage, self.sender.endpoint
+        if self._counted_by != endpoint.name:  # models count differently
+            self._counted_by = endpoint.name
+            return
         if self._warned or not (before and now) or now.estimated or endpoint.choice.preset.price_id:
             return
         if _SMALLEST_WINDOW <= now.prompt_tokens <= before.prompt_tokens:

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 from latchwork.messages import Message, Reply, ToolCall
+from latchwork.text import clean
 from latchwork.wording import ends_of, shortened
 
 _STUB_SIZE = 160
@@ -30,10 +31,10 @@ def _stub_call(call: ToolCall, longest: int) -> ToolCall:
     if len(call.arguments) <= longest:
         return call
     try:
-        given = json.loads(call.arguments).items()
+        given = json.loads(call.arguments, strict=False).items()
     except (ValueError, AttributeError, RecursionError):
         return replace(call, arguments="{}")
     kept = {
         name: "[dropped to save room]" if len(str(value)) > longest // 2 else value for name, value in given
     }
-    return replace(call, arguments=json.dumps(kept))
+    return replace(call, arguments=clean(json.dumps(kept, ensure_ascii=False)))
