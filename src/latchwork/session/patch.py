@@ -22,6 +22,8 @@ async def session_patch(folder: Path, store: Store) -> bytes:
 
 
 async def make_patch(work: Work, without: Collection[str] = ()) -> Patch:
+    if not work.spans:  # the workspace may have no snapshots at all
+        return Patch(b"", _gaps(work), [])
     snapshots = work.snapshots
     files = {path: file for path, file in (await work.touched()).items() if path not in without}
     own = {path: await _without_the_users_edits(work, path, file) for path, file in files.items()}
@@ -40,13 +42,18 @@ async def make_patch(work: Work, without: Collection[str] = ()) -> Patch:
         notes.append(f"your edits between turns cannot be told apart, and are included: {listed(mixed)}")
     if uncopied:
         notes.append(f"changed, but left out for want of a copy: {listed(uncopied)}")
+    paths = sorted(await work.changed(before, after))
+    return Patch(await snapshots.patch(before, after), notes + _gaps(work), paths)
+
+
+def _gaps(work: Work) -> list[str]:
+    notes = []
     if work.undone:
         notes.append("changes that were undone are left out")
     if work.earlier_patches:
         names = listed([patch.name for patch in work.earlier_patches])
         notes.append(f"changes from before the import are left out; an export has them as {names}")
-    paths = sorted(await work.changed(before, after))
-    return Patch(await snapshots.patch(before, after), notes, paths)
+    return notes
 
 
 async def _without_the_users_edits(work: Work, path: str, file: Touched) -> str | None:
