@@ -44,7 +44,7 @@ class Played(Project):
                 session.replay()
             self.turns += 1
             session.open(self.root, lambda _event: None)
-            session.emit(TurnStarted(session.id, self.turns, str(self.root), "m", Demands(), {}))
+            session.emit(TurnStarted(session.id, self.turns, str(self.root), "m", "act", Demands(), {}))
             start = (await snapshots.take()).tree
             session.emit(SnapshotTaken("start", start, start))
             yield session
