@@ -1,6 +1,10 @@
 """Where the user's config, our state and our caches live. The XDG rules hold on macOS too."""
 
+import fcntl
 import os
+import stat
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -19,6 +23,21 @@ def cache_dir() -> Path | None:
 def home_dir() -> Path | None:
     """None where HOME is unset, as it is in some containers and cron jobs."""
     return _absolute("HOME")
+
+
+def output_files() -> list[Path]:
+    """The files that our stdout and stderr are redirected to."""
+    found = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                continue
+            if sys.platform == "darwin":
+                name = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
+                found.append(Path(os.fsdecode(name)))
+            else:
+                found.append(Path(f"/proc/self/fd/{descriptor}").readlink())
+    return found
 
 
 def user_name() -> str:

@@ -96,7 +96,7 @@ class Turn:
 
     def write(self, files):
         self.stage.write(files)
-        self.changes.writes += 1
+        self.changes.note_write()
 
     async def end(self):
         self.changed = await self.changes.end()

@@ -111,6 +111,45 @@ def test_caches_and_ignored_files_are_not_changes(project):
     project.run([RUN_TESTS, write("a.log"), finish()], "--require-changes").ended("NO_CHANGES")
 
 
+def test_neither_our_own_log_nor_the_checks_report_is_a_change(project):
+    with (project.root / "agent.log").open("w") as log:
+        ran = project.run([shell("true"), finish()], "--require-changes", "--json", stderr=log)
+    assert (ran.exit_code, ran.json["changed_files"]) == (32, [])
+
+    reporting = ("--require-changes", "--verify", "echo $RANDOM > report.xml")
+    project.run([RUN_TESTS, finish()], *reporting).ended("NO_CHANGES")
+    project.resume("last", [shell("true"), finish()]).ended("NO_CHANGES")
+
+
+def test_a_check_that_rewrites_its_report_does_not_make_the_tree_look_changed(project):
+    script = [finish(), shell("true"), finish()]
+    project.run(script, "--verify", "echo $RANDOM > report.xml; false").ended("CHECK_FAILED")
+
+
+def test_a_stand_in_repeats_only_the_tests_of_its_line(project):
+    project.write({"calc.py": RED["calc.py"], "saved": RED["calc.py"], "probe.py": TEST})
+    line = shell(f"cp saved calc.py && MODE='a b' {UNITTEST} probe; echo done")
+    ran = project.run([line, FIX, finish()], "--json").ended()
+    assert ran.json["checks"][0]["command"] == f"MODE='a b' {UNITTEST} probe"
+
+
+def test_a_stand_in_outlasts_other_green_runs_and_a_resume(project):
+    project.write({"calc.py": RED["calc.py"], "probe.py": TEST, "easy.py": TEST.replace("5", "-1")})
+    red, green = shell(f"{UNITTEST} probe"), shell(f"{UNITTEST} easy")
+    project.run([red, call("run_tests", command="echo ok"), finish(), green, finish()]).ended("CHECK_FAILED")
+    project.resume("last", [forever(finish())]).ended("CHECK_FAILED")
+
+
+def test_a_check_script_of_the_models_own_that_cannot_run_goes_back_to_it(project):
+    script = [write("build.sh", "#!/bin/sh\n"), finish(), shell("chmod +x build.sh"), finish()]
+    project.run(script, "--verify", "./build.sh").ended()
+
+
+def test_giving_up_after_the_latch_is_the_breakers_ending(project, tally):
+    script = [RUN_TESTS, finish("Too hard.", "blocked")]
+    project.run(script, *tally.flags, "--max-test-failures", "1").ended("TEST_ITERATION_LIMIT")
+
+
 def test_a_missing_expected_file_goes_back_to_the_model(project):
     ran = project.run([finish(), write("out.md"), finish()], "--expect-file", "out.md").ended()
     assert "out.md must exist" in ran.results[0]

@@ -1,6 +1,8 @@
 """Every test run goes through here, so that the breaker and the journal see them all."""
 
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from latchwork.checks.breaker import Breaker
@@ -9,7 +11,7 @@ from latchwork.checks.execute import run_tests
 from latchwork.checks.known import forgive
 from latchwork.checks.testrun import TestRun
 from latchwork.errors import Ending
-from latchwork.events import Checked, Emit, Notice, Progress
+from latchwork.events import Checked, CheckWrote, Emit, Notice, Progress
 from latchwork.workspace.shell import Shell
 
 GRACE_ITERATIONS = 3
@@ -37,7 +39,7 @@ class Bench:
         return (
             f"{Ending.TEST_ITERATION_LIMIT.code}: {self.breaker.limit} test runs in a row were red, so"
             f" no more are run in this turn. That leaves you {GRACE_ITERATIONS} replies in all to make a last"
-            " fix and call finish; if you cannot fix it, finish with status blocked and say why."
+            " fix and call finish; the check is then run once more."
         )
 
     @property
@@ -52,25 +54,35 @@ class Bench:
         names = (name for run in self.last_check for name in run.failures if name in known[run.command])
         return tuple(dict.fromkeys(names))
 
-    async def run(self, command: str, timeout: float | None) -> TestRun:
-        """A test command of the model's own choosing."""
-        run = await self.execute(command, timeout, "model")
-        await self._count([run], is_check=self.checks == (command.strip(),))
+    async def run(self, command: str, timeout: float | None, shell: Shell | None = None) -> TestRun:
+        """A test command of the model's own choosing, in the shell of the agent that chose it."""
+        run = await self.execute(command, timeout, "model", shell)
+        await self._count([run], is_check=self.checks == (run.command.strip(),))
         return run
 
     async def check(self, by: Literal["model", "verdict"]) -> list[TestRun]:
         """The whole check, which only the turn's time cap bounds."""
         undisturbed_at = None if self.shell.busy else self._changes.writes
         self._checked_at, self.last_check = None, []
+        before = await self._changes.so_far()
         self.last_check = [await self.execute(command, None, by) for command in self.checks]
+        if wrote := {change.path for change in await self._changes.so_far()} - {
+            change.path for change in before
+        }:
+            self._emit(CheckWrote(tuple(sorted(wrote))))
         self._checked_at = None if self.shell.busy else undisturbed_at
         await self._count(self.last_check, is_check=True)
         return self.last_check
 
-    async def execute(self, command: str, timeout: float | None, by: By) -> TestRun:
+    async def execute(
+        self, command: str, timeout: float | None, by: By, shell: Shell | None = None
+    ) -> TestRun:
         """One journalled run, which the breaker does not count."""
         self._emit(Progress(f"running {command}"))
-        run = forgive(await run_tests(self.shell, command, timeout=timeout), self._known(command))
+        run = forgive(await run_tests(shell or self.shell, command, timeout=timeout), self._known(command))
+        if shell and shell.root != self.shell.root:
+            command = f"cd {shlex.quote(str(shell.root.relative_to(self.shell.root)))} && {command}"
+            run = replace(run, command=command)
         self.seen_passing |= run.passes
         seconds = round(run.duration, 2)
         self._emit(Checked(command, by, run.state, run.reason, run.failures, run.passed_count, seconds))

@@ -1,7 +1,7 @@
 """What has changed in the workspace since the session's start or its last completed turn."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from latchwork.events import Emit, Notice, SnapshotTaken
 from latchwork.wording import listed
@@ -11,14 +11,24 @@ from latchwork.workspace.snapshots import Change, Snapshots
 class Changes:
     def __init__(self, snapshots: Snapshots, emit: Emit) -> None:
         self.snapshots = snapshots
-        self.writes = 0  # goes up whenever something that can write starts or ends
+        self.writes = 0  # goes up whenever something that can write runs
         self.at_end: list[Callable[[list[Change]], Awaitable[object]]] = []  # each gets the final changes
         self._emit = emit
+        self._start = ""
         self._baseline: asyncio.Future[str] | None = None
 
     def begin(self, earlier: SnapshotTaken | None) -> None:
         """Start the turn's first snapshot, which overlaps its first request."""
         self._baseline = asyncio.create_task(self._begin(earlier))
+
+    def note_write(self) -> None:
+        self.writes += 1
+
+    async def by_the_model(self, check_wrote: Collection[str]) -> list[Change]:
+        """Until a tool has written, what changes (a log under `tee`, say) is someone else's doing."""
+        baseline = await self.baseline()
+        changed = await self.snapshots.changes(baseline, await self.tree() if self.writes else self._start)
+        return [change for change in changed if change.path not in check_wrote]
 
     async def baseline(self) -> str:
         assert self._baseline, "the turn has not begun"
@@ -35,6 +45,7 @@ class Changes:
         """Count what has been written so far as part of the baseline."""
         baseline, tree = await self.baseline(), await self.tree()
         if tree != baseline:
+            self._start = tree
             self._emit(SnapshotTaken("start", tree, tree))
             self._baseline = asyncio.get_running_loop().create_future()
             self._baseline.set_result(tree)
@@ -55,6 +66,7 @@ class Changes:
 
     async def _begin(self, earlier: SnapshotTaken | None) -> str:
         now = await self.snapshots.take()
+        self._start = now.tree
         if now.left_out:
             self._emit(Notice(f"too large to watch for changes: {listed(now.left_out)}"))
         if earlier is None:

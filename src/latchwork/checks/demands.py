@@ -3,13 +3,12 @@
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from latchwork.checks.detect import detect_check
 from latchwork.checks.objections import check_unavailable
-from latchwork.events import Demands
+from latchwork.events import Demands, Emit, Notice
 from latchwork.workspace.shell import Shell
 
 _BARE_PROGRAM = re.compile(r"\s*([A-Za-z][\w.+-]*)(?:[ \t]+[^|;\n(]*)?")
@@ -32,11 +31,14 @@ def fix_demands(root: Path, asked: Demands, earlier: Demands | None) -> Demands:
     return asked
 
 
-async def require_programs(checks: Sequence[str], shell: Shell) -> None:
+async def require_programs(demands: Demands, shell: Shell, emit: Emit) -> None:
     """Catch a misspelt check before any request is paid for. A script's path may be yet to be written."""
-    for command in checks:
+    for command in demands.checks_in_force:
         match = _BARE_PROGRAM.fullmatch(command)
         if not match or shutil.which(match[1], path=shell.environment.get("PATH")):
             continue
-        if (await shell.run(f"command -v {shlex.quote(match[1])}")).exit_code:
+        if not (await shell.run(f"command -v {shlex.quote(match[1])}")).exit_code:
+            continue
+        if not demands.check_detected:
             raise check_unavailable(command, f"{match[1]} is not on PATH")
+        emit(Notice(f"the check needs {match[1]}, which is not on PATH; a change will end in exit 8"))

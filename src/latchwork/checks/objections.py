@@ -41,7 +41,7 @@ def check_failed(red: Sequence[TestRun], missing: Sequence[str], *, is_question:
     meta = {"missing_files": missing} if missing else {}
     if is_question:
         cause = f"the question was answered and nothing was changed, but {cause}"
-        return AgentError(Ending.CHECK_FAILED, cause, ["to only ask a question, pass --no-verify"], meta)
+        return AgentError(Ending.CHECK_FAILED, cause, ["to only ask a question, pass --mode discuss"], meta)
     return AgentError(Ending.CHECK_FAILED, cause, [f"agent resume {SESSION}"], meta)
 
 

@@ -43,7 +43,7 @@ async def swapped(
     shell: Shell, snapshots: Snapshots, session: str, tree: str, paths: Collection[str], emit: Emit
 ) -> AsyncIterator[None]:
     """Within the block `paths` are as in `tree`. After it the whole workspace is as it was before."""
-    desk = _Desk(shell.root, snapshots._store)
+    desk = _Desk(shell.root, snapshots.store)
     with desk.open_lock() as lock:
         while not _acquire(lock):
             await asyncio.sleep(_LOCK_POLL)

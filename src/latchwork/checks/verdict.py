@@ -1,5 +1,6 @@
 """Decides whether the model's claim to be done holds. Exit 0 is granted here and nowhere else."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,13 @@ from latchwork.checks.changes import Changes
 from latchwork.checks.edits import EditFinder, Edits
 from latchwork.checks.originals import Doubt, try_originals
 from latchwork.checks.rewind import Rewind
+from latchwork.checks.stand_in import repeatable
 from latchwork.checks.testrun import TestRun
 from latchwork.config.settings import TestSettings
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import CheckResult, Demands, Emit, KnownFailures, Notice, Result
 from latchwork.session.history import History
-from latchwork.wording import counted, listed
+from latchwork.wording import counted, listed, shortened
 from latchwork.workspace.snapshots import Change
 
 _BRIEFED = 20  # known failures that the model is told by name
@@ -46,6 +48,7 @@ class Verdict:
         self._rewind = Rewind(bench, changes, history.turn.session, emit)
         self._verified = False
         self._rejected_tree: str | None = None
+        self._writes_at_rejection = 0
         self._edits = Edits()
         self._doubts: dict[str, Doubt | None] = {}  # by the tree that was tried with the original tests
         changes.at_end.append(self._find_edits)
@@ -74,22 +77,23 @@ class Verdict:
     async def judge(self, *, answered: bool = False) -> str | None:
         """Returns None if the turn is complete, or what the model must mend; raises if it has failed."""
         await self._bench.shell.stop_background()
-        is_question = answered and not await self._changes.so_far()
+        needs_changes = answered or self._demands.require_changes
+        is_idle = needs_changes and not await self._changes.by_the_model(self._history.check_wrote)
+        is_question = answered and is_idle
         was_latched = self._bench.breaker.latched
         if was_latched and await self._changes.tree() == self._bench.latched_tree:
             raise await self._with_hints(self._latched("nothing was changed after that"))
 
         runs = await self._run_check(is_question)
         red = [run for run in runs if not run.acceptable]
-        missing = [path for path in self._demands.expected_files if not (self._root / path).exists()]
+        missing = [path for path in self._demands.expected_files if not os.access(self._root / path, os.F_OK)]
         if was_latched and (red or not runs):
             detail = objections.describe(red) or "there is no check to show that it was mended"
             raise await self._with_hints(self._latched(detail))
-        if unavailable := [run for run in red if run.state == "unavailable"]:
-            raise objections.check_unavailable(unavailable[0].command, unavailable[0].reason)
+        await self._require_available(red)
         if red or missing:
             return await self._reject(red, missing, is_question)
-        if self._demands.require_changes and not await self._changes.so_far():
+        if self._demands.require_changes and is_idle:
             cause = "the model ended the turn with every file as it was"
             raise AgentError(Ending.NO_CHANGES, cause, [f'agent resume {SESSION} "Make the change now."'])
 
@@ -106,6 +110,10 @@ class Verdict:
             self._emit(Notice(f"not verified: {reservation}"))
         self._verified = not reservation
         return None
+
+    def refuse_if_latched(self, detail: str) -> None:
+        if self._bench.breaker.latched:
+            raise self._latched(detail)
 
     def complete(self, result: Result, changed: Sequence[Change]) -> Result:
         """Fill in what was seen. `changed` is what `Changes.end` returned."""
@@ -125,6 +133,7 @@ class Verdict:
         if is_question and self._demands.check_detected and not self._history.red_seen:
             return []
         if not bench.checks and (command := self._history.last_red_command):
+            command = repeatable(command)
             self._emit(Notice(f"there is no check, so the model's last red test run stands in: {command}"))
             bench.checks = (command,)
         if not bench.checks:
@@ -136,11 +145,30 @@ class Verdict:
 
     async def _reject(self, red: Sequence[TestRun], missing: Sequence[str], is_question: bool) -> str:
         tree = await self._changes.tree()
-        if is_question or tree == self._rejected_tree:
+        if is_question or await self._is_as_rejected(tree):
             error = objections.check_failed(red, missing, is_question=is_question)
             raise await self._with_hints(error) if red else error
-        self._rejected_tree = tree
+        self._rejected_tree, self._writes_at_rejection = tree, self._changes.writes
         return objections.mend_the_check(red, missing, self._withheld)
+
+    async def _is_as_rejected(self, tree: str) -> bool:
+        if self._rejected_tree is None:
+            return False
+        since = await self._changes.snapshots.changes(self._rejected_tree, tree)
+        only_by_the_check = all(change.path in self._history.check_wrote for change in since)
+        return only_by_the_check or self._changes.writes == self._writes_at_rejection
+
+    async def _require_available(self, red: Sequence[TestRun]) -> None:
+        """A script that is the model's to write is merely red, until it has been told so once."""
+        for run in red:
+            if run.state != "unavailable":
+                continue
+            own = [*self._demands.expected_files, *(change.path for change in await self._changes.so_far())]
+            if not any(path in run.command for path in own) or await self._is_as_rejected(
+                await self._changes.tree()
+            ):
+                last_words = shortened(run.output.strip().rpartition("\n")[2], 200)
+                raise objections.check_unavailable(run.command, last_words or run.reason)
 
     async def _doubt(self) -> Doubt | None:
         if self._tests.edits == "free":

@@ -2,6 +2,7 @@
 
 from latchwork.events import (
     Checked,
+    CheckWrote,
     Denied,
     Event,
     Imported,
@@ -28,6 +29,8 @@ class History:
         self.known_failures: dict[str, tuple[str, ...]] | None = None
         self.snapshot: SnapshotTaken | None = None
         self.red_seen = False
+        self.check_wrote: set[str] = set()
+        self._stood_in = False
         self.last_red_command: str | None = None  # set while the model's last tests were red
 
     def apply(self, event: Event) -> None:
@@ -38,7 +41,7 @@ class History:
                 self.turn, self.result, self.workspace = event, None, event.workspace
                 self.denied, self.imported = [], False
             case Denied():
-                self.denied.append(event)
+                self.denied.append(Denied(event.tool, event.subject, event.reason))  # whichever agent it was
             case KnownFailures():
                 self.known_failures = event.by_command
             case Imported():
@@ -50,9 +53,19 @@ class History:
                 self.snapshot = event
             case Checked(state="red" | "green" as state, by="model" | "verdict"):
                 self.red_seen |= state == "red"
-                if event.by == "model":
-                    self.last_red_command = event.command if state == "red" else None
+                self._follow_stand_in(event)
+            case CheckWrote():
+                self.check_wrote.update(event.paths)
             case Result():
                 self.result = event
-                if event.exit_code == 0:
+                if event.exit_code == 0 and not (self.turn and self.turn.mode == "discuss"):
                     self._start_afresh()
+
+    def _follow_stand_in(self, run: Checked) -> None:
+        """Once a command has stood in as the check, no other green run takes its place."""
+        if run.by == "verdict":
+            self._stood_in = self.last_red_command is not None
+        elif not self._stood_in and run.state == "red":
+            self.last_red_command = run.command
+        elif not self._stood_in and (run.passed_count is not None or run.command == self.last_red_command):
+            self.last_red_command = None

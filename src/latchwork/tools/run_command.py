@@ -39,7 +39,7 @@ class RunCommand(Tool[RunCommandParams]):
             raise ToolError(
                 "Tests cannot run in the background, where nobody sees how they end. Use run_tests."
             )
-        run = await self._bench.run(params.command, timeout)
+        run = await self._bench.run(params.command, timeout, self._shell)
         status = "[tests passed]" if run.state == "green" else f"[tests did not pass: {run.reason}]"
         return Output(f"{run.output.rstrip()}\n{status}".lstrip(), is_error=run.state != "green")
 

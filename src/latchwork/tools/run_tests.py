@@ -3,6 +3,7 @@ from pydantic import Field
 from latchwork.checks.bench import Bench
 from latchwork.errors import Ending
 from latchwork.tools.base import Output, Params, Tool, ToolError
+from latchwork.workspace.shell import Shell
 
 
 class RunTestsParams(Params):
@@ -15,7 +16,8 @@ class RunTests(Tool[RunTestsParams]):
     params = RunTestsParams
     writes = True
 
-    def __init__(self, bench: Bench, timeout: float) -> None:
+    def __init__(self, shell: Shell, bench: Bench, timeout: float) -> None:
+        self._shell = shell
         self._bench = bench
         self._timeout = timeout
 
@@ -28,7 +30,7 @@ class RunTests(Tool[RunTestsParams]):
         if bench.breaker.latched:
             raise ToolError(bench.latch_message)
         if command and bench.checks != (command,):
-            runs = [await bench.run(command, self._timeout)]
+            runs = [await bench.run(command, self._timeout, self._shell)]
         elif bench.checks:
             runs = await bench.check("model")
         else:

@@ -49,8 +49,8 @@ class Snapshots:
 
     def __init__(self, root: Path, store: Path, session: str) -> None:
         self._root = root.resolve()
-        self._store = store.resolve()
-        self._trees = Trees(self._store / _digest(self._root))
+        self.store = store.resolve()
+        self._trees = Trees(self.store / _digest(self._root))
         self._session_file = self._trees.folder / "sessions" / _digest(session)
         self._loaded: Watchlist | None = None
         self._taking = asyncio.Lock()
@@ -193,6 +193,8 @@ class Snapshots:
         selected = watchlist.select(self._root, listing)
         if ours := self._own_folders():
             selected = {path for path in selected if not path.startswith(ours)}
+        logs = (log.relative_to(self._root) for log in paths.output_files() if self._root in log.parents)
+        selected = selected - set(map(os.fsencode, logs))  # `2>agent.log` is no work of the model's
         if len(selected) > MAX_FILES:
             raise too_large(self._root, f"{len(selected):,} files, over the limit of {MAX_FILES:,}")
         for path in known.keys() - selected:
@@ -202,7 +204,7 @@ class Snapshots:
 
     def _own_folders(self) -> tuple[bytes, ...]:
         folders = (
-            folder.resolve() for folder in (self._store, paths.state_dir(), paths.cache_dir()) if folder
+            folder.resolve() for folder in (self.store, paths.state_dir(), paths.cache_dir()) if folder
         )
         inside = (folder.relative_to(self._root) for folder in folders if self._root in folder.parents)
         return tuple(os.fsencode(folder) + b"/" for folder in inside)
@@ -222,7 +224,7 @@ class Snapshots:
             yield
         except (GitError, OSError) as error:
             cause = f"a snapshot of {self._root} cannot be {verb}: {error}"
-            step = f"check that {self._store} is intact, can be written and has free space"
+            step = f"check that {self.store} is intact, can be written and has free space"
             raise AgentError(Ending.SESSION, cause, [step]) from error
 
 
