@@ -37,6 +37,8 @@ class Ending(Enum):
     CHECK_FAILED = 30, "failed", "the model is done, but the check fails"
     TESTS_WEAKENED = 31, "failed", "the check is green only because the tests were changed"
     NO_CHANGES = 32, "failed", "changes were required, and nothing changed"
+    APPROVAL_PENDING = 40, "pending", "a plan is waiting for its owner"
+    PLAN_REJECTED = 41, "failed", "the plan's owner rejected it"
     HANGUP = 129, "cancelled", "the terminal went away"
     INTERRUPTED = 130, "cancelled", "interrupted"
     BROKEN_PIPE = 141, "cancelled", "the reader of the output went away"

@@ -101,6 +101,46 @@ class GoalChanged(Event, name="goal"):
 
 
 @dataclass
+class PlanProposed(Event, name="plan"):
+    """A plan, or a revision that takes the place of the one before."""
+
+    text: str
+    hash: str
+    author: Literal["model", "user"]
+
+
+@dataclass
+class PlanDecided(Event, name="decision"):
+    """The owner's word on the plan with this hash."""
+
+    hash: str
+    decision: Literal["approved", "revise", "rejected"]
+    by: str
+
+
+ChildKind = Literal["subagent", "job", "reviewer"]
+
+
+@dataclass
+class ChildStarted(Event, name="child"):
+    """A child begins. This and all its further events carry its id as `agent`."""
+
+    kind: ChildKind
+    parent: str
+    task: str
+    model: str
+
+
+@dataclass
+class ChildEnded(Event, name="child_end"):
+    """A child is done or, if there is a code, was stopped."""
+
+    code: str | None
+    cause: str
+    text: str
+
+
+@dataclass
 class Compacted(Event, name="compaction"):
     """The first `upto` messages are cut to `keep` characters each, or give way to a summary."""
 
@@ -230,6 +270,13 @@ class Checked(Event, name="check"):
     failures: tuple[str, ...]
     passed_count: int | None
     duration_s: float
+
+
+@dataclass
+class CheckWrote(Event, name="check_wrote"):
+    """Files, such as reports, that only the check has changed. They are no sign of work."""
+
+    paths: tuple[str, ...]
 
 
 @dataclass

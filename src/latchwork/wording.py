@@ -1,7 +1,10 @@
 """Small helpers for the sentences that people and the model read."""
 
+import json
 from collections.abc import Sequence
 from decimal import Decimal
+
+_SUBJECTS = ("command", "pattern", "glob", "path", "url", "status", "action", "id")
 
 
 def counted(number: int, noun: str) -> str:
@@ -31,3 +34,12 @@ def ends_of(text: str, characters: int) -> str:
         return text
     head = characters // 2
     return f"{text[:head]}\n[…]\n{text[len(text) - (characters - head) :]}"
+
+
+def subject_of(arguments: str) -> str:
+    """What a tool call is about, from its JSON arguments."""
+    try:
+        given = json.loads(arguments)
+        return shortened(" ".join(str(given[key]) for key in _SUBJECTS if given.get(key)), 160)
+    except (ValueError, AttributeError, RecursionError):
+        return ""

@@ -79,7 +79,7 @@ def test_an_unknown_session_is_a_session_error(project):
 
 
 def test_a_bug_of_ours_is_internal_with_its_traceback_in_a_file(project):
-    sabotage = "import latchwork.run.turn as r, latchwork.__main__ as m; r.run_loop = None; m.main()"
+    sabotage = "import latchwork.run.seat as r, latchwork.__main__ as m; r.run_loop = None; m.main()"
     ran = project.run([], "--json", program=(sys.executable, "-c", sabotage)).ended("INTERNAL")
     with open(ran.json["error"]["meta"]["traceback"]) as file:  # noqa: PTH123
         assert "Traceback" in file.read()

@@ -12,11 +12,11 @@ from latchwork.agent.concurrency import side_by_side
 from latchwork.agent.gate import Gate
 from latchwork.checks.changes import Changes
 from latchwork.errors import AgentError
-from latchwork.events import CallAnswered, CallStarted, Emit, Notice
+from latchwork.events import CallAnswered, CallStarted, Denied, Emit, Notice
 from latchwork.messages import Reply, ToolCall, ToolResult
 from latchwork.session.conversation import Conversation
-from latchwork.tools.base import Output, Params, Tool, ToolError
-from latchwork.wording import counted
+from latchwork.tools.base import Output, Params, Tool, Toolbox, ToolError
+from latchwork.wording import counted, subject_of
 
 _NOT_RUN = {
     "length": "Not run: your reply was cut at the output limit. Write a large file in parts.",
@@ -38,8 +38,9 @@ class Step:
 
 
 class Dispatcher:
-    def __init__(self, tools: Sequence[Tool[Any]], gate: Gate, changes: Changes, emit: Emit) -> None:
-        self._tools = {tool.name: tool for tool in tools}
+    def __init__(self, toolbox: Toolbox, gate: Gate, changes: Changes, emit: Emit) -> None:
+        self._toolbox = toolbox
+        self._tools = {tool.name: tool for tool in toolbox.offered}
         self._gate = gate
         self._changes = changes
         self._emit = emit
@@ -56,9 +57,7 @@ class Dispatcher:
                 answered += await self._take_up(batch, cut or (_OVER_CAP if over_cap else None))
 
         # A claim to be done is judged last, and not at all if it was made blind to a failure.
-        failed = not over_cap and any(
-            output.is_error and not self._only_reads(call) for call, output in answered
-        )
+        failed = not over_cap and any(output.is_error and self._acts(call) for call, output in answered)
         refusal, ended = cut or (_BESIDE_A_FAILURE if failed else None), False
         for call in filter(self._ends_turn, reply.calls):
             answered += await self._take_up([call], refusal)
@@ -80,12 +79,11 @@ class Dispatcher:
 
     async def _run(self, call: ToolCall) -> Output:
         try:
-            tool = self._tools.get(call.name)
-            if tool is None:
-                raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
+            tool = self._find(call)
             params = _parse(tool, call.arguments)
             await self._gate.admit(tool, params)
-            self._changes.writes += tool.writes
+            if tool.writes:
+                self._changes.note_write()
             return await tool.run(params)
         except AgentError as stop:
             if self._ends_turn(call):
@@ -100,11 +98,23 @@ class Dispatcher:
                 raise  # a verdict that broke is our bug, and nothing that the model can mend
             return Output(f"{call.name} failed: {type(error).__name__}: {error}", is_error=True)
 
+    def _find(self, call: ToolCall) -> Tool[Any]:
+        if tool := self._tools.get(call.name):
+            return tool
+        if reason := self._toolbox.forbidden.get(call.name):
+            self._emit(Denied(call.name, subject_of(call.arguments), reason))
+            raise ToolError(reason)
+        unknown = f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}."
+        raise ToolError(self._toolbox.withheld.get(call.name, unknown))
+
     def _record(self, call: ToolCall, output: Output) -> None:
         self._emit(CallAnswered(ToolResult(call.id, call.name, output.text, output.is_error), output.diff))
 
     def _only_reads(self, call: ToolCall) -> bool:
         return call.name in self._tools and not self._tools[call.name].writes
+
+    def _acts(self, call: ToolCall) -> bool:
+        return not self._only_reads(call) or self._tools[call.name].delegates
 
     def _ends_turn(self, call: ToolCall) -> bool:
         return call.name in self._tools and self._tools[call.name].ends_turn

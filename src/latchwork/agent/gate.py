@@ -1,5 +1,6 @@
 """Decides whether a call may run: by the rules, and with --ask by the person at the terminal."""
 
+from pathlib import Path
 from typing import Any
 
 from latchwork.events import Denied, Emit, Notice
@@ -11,9 +12,17 @@ from latchwork.tools.base import Params, Tool, ToolError
 
 class Gate:
     def __init__(
-        self, permissions: Permissions, masker: Masker, emit: Emit, *, ask: bool, prompter: Prompter | None
+        self,
+        permissions: Permissions,
+        base: Path | None,
+        masker: Masker,
+        emit: Emit,
+        *,
+        ask: bool,
+        prompter: Prompter | None,
     ) -> None:
         self._permissions = permissions
+        self._base = base  # where a child's paths start, if that is not where the rules' do
         self._masker = masker
         self._emit = emit
         self._ask = ask
@@ -21,7 +30,7 @@ class Gate:
 
     async def admit(self, tool: Tool[Any], params: Params) -> None:
         """Raises ToolError with the reason if it may not."""
-        arguments = params.model_dump()
+        arguments = self._arguments(params)
         decision = self._permissions.decide(tool.name, arguments)
         reason = decision.reason if decision.kind == "deny" else None
         if tool.writes and not reason:
@@ -31,6 +40,12 @@ class Gate:
         if reason:
             self._emit(Denied(tool.name, decision.subject, reason))
             raise ToolError(f"Refused: {reason}")
+
+    def _arguments(self, params: Params) -> dict[str, Any]:
+        arguments = params.model_dump()
+        if self._base and isinstance(path := arguments.get("path"), str) and not path.startswith("~"):
+            arguments["path"] = str(self._base / path)
+        return arguments
 
     def _refuse_masks(self, params: Params) -> None:
         if mask := self._masker.mask_in(params.model_dump_json()):
@@ -52,7 +67,7 @@ class Gate:
                 case "y" | "yes":
                     return None
                 case "a" | "always":
-                    rule = self._permissions.allow_from_now(tool.name, params.model_dump())
+                    rule = self._permissions.allow_from_now(tool.name, self._arguments(params))
                     self._emit(Notice(f"allowed for the rest of this turn: {rule}"))
                     return None
                 case "n" | "no":

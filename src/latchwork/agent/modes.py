@@ -1,11 +1,12 @@
 """A mode is what is allowed, what the model is reminded of, and what ends a turn."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from latchwork.checks.verdict import Verdict
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Claimed, GoalChanged, Reminded
 from latchwork.session.session import Session
+from latchwork.tools.base import Tool
 from latchwork.wording import shortened
 
 
@@ -14,6 +15,7 @@ class Mode:
 
     name: ClassVar[str] = "act"
     may_ask: ClassVar[bool] = True
+    read_only: ClassVar[bool] = False
     # Where this is set, a reply that calls nothing is idle and gets this, rather than ending the turn.
     go_on: ClassVar[str | None] = None
 
@@ -26,10 +28,18 @@ class Mode:
         if earlier not in ("", self.name):
             self._remind(f"The {earlier} mode is over: work as usual.")
 
+    def tools(self) -> list[Tool[Any]]:
+        return []
+
+    async def before_work(self) -> None:
+        """May end the turn before any request, by raising."""
+
     async def conclude(self, verdict: Verdict, claim: Claimed) -> str | None:
         """Returns None if the claim ends the turn, or else what the model must do first."""
         self._emit(claim)
         if claim.status == "blocked":
+            if not self.read_only:
+                verdict.refuse_if_latched(f"the model gave up: {shortened(claim.summary, 500)}")
             return self._blocked(claim)
         return await self._judge(verdict, claim)
 
@@ -49,6 +59,17 @@ class Mode:
 
     def _remind(self, text: str) -> None:
         self._emit(Reminded(text, topic="mode"))
+
+
+class DiscussMode(Mode):
+    name = "discuss"
+    read_only = True
+
+    def begin(self, earlier: str) -> None:
+        self._remind("Discuss mode: nothing can be changed. Look at what you need, and answer the user.")
+
+    async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
+        return None
 
 
 class GoalMode(Mode):
@@ -79,6 +100,7 @@ class GoalMode(Mode):
             else f"The objective:\n{objective}\n"
         )
         opening = "Goal mode. The user has replaced the earlier objective." if replaced else "Goal mode."
+        opening += "" if earlier in ("", "act", self.name) else f" The {earlier} mode is over."
         self._remind(
             f"{opening} {stated} Work until all of it is met; only finish ends the goal. {self._AUDIT}"
         )

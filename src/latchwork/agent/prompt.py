@@ -1,9 +1,10 @@
 """What the model is told. Every byte here is paid for on every iteration."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from latchwork import paths
-from latchwork.events import Demands, Emit, Notice
+from latchwork.events import Demands, Emit, Event, Notice, PlanDecided, PlanProposed
 from latchwork.text import decode
 from latchwork.workspace.overview import overview
 
@@ -25,11 +26,28 @@ def system_prompt(emit: Emit) -> str:
     return f"{_SYSTEM}\n\nThe user's standing instructions:\n{own}" if own else _SYSTEM
 
 
-async def opening_context(root: Path, demands: Demands, emit: Emit) -> str:
+async def opening_context(root: Path, demands: str, emit: Emit) -> str:
     """Goes before the task, in the user's turn: a project's files are not ours to put in the system's."""
     workspace = f"Files in the workspace:\n{await overview(root)}"
-    parts = [*project_instructions(root, emit), workspace, describe_demands(demands), "The task:"]
+    parts = [*project_instructions(root, emit), workspace, demands, "The task:"]
     return "\n\n".join(filter(None, parts))
+
+
+def plan_news(decisions: Sequence[Event], plan: str) -> str:
+    if any(isinstance(each, PlanDecided) and each.decision == "approved" for each in decisions):
+        return f"The user has approved this plan. Carry it out.\n\n{plan}"
+    if any(isinstance(each, PlanProposed) for each in decisions):
+        return f"The user wrote this plan, which takes the place of any other:\n\n{plan}"
+    return ""
+
+
+def child_context(workspace: Path, root: Path, read_only: bool) -> str:
+    where = (
+        "" if root == workspace else f" Your workspace is the project's folder {root.relative_to(workspace)}."
+    )
+    limits = " Nothing can be changed." if read_only else ""
+    role = f"Another agent gave you this task, and sees only your final summary.{where}{limits}"
+    return "\n\n".join([*project_instructions(workspace, lambda _already_told: None), role, "The task:"])
 
 
 def describe_demands(demands: Demands) -> str:

@@ -20,15 +20,13 @@ def read_prompt(argument: str | None, file: str | None, attachments: Sequence[st
         file = STDIN
     if [file, *attachments].count(STDIN) > 1:
         raise AgentError(Ending.USAGE, "stdin is named twice, and can be read only once")
-    prompt = (_read(file) if file is not None else argument or "").strip()
+    prompt = (read_text(file) if file is not None else argument or "").strip()
     if not prompt and (required or file is not None):
         steps = ['agent run "Fix the failing test"', "or pass --prompt-file FILE, or pipe the prompt in"]
         raise AgentError(Ending.USAGE, "no prompt was given", steps)
     parts, size = [prompt], len(prompt)
     for name in attachments:
-        parts.append(
-            f'<attachment name="{"stdin" if name == STDIN else name}">\n{_read(name).rstrip()}\n</attachment>'
-        )
+        parts.append(f'<attachment name="{_label(name)}">\n{read_text(name).rstrip()}\n</attachment>')
         size += len(parts[-1])
         if size > MAX_INPUT_BYTES:
             raise _too_large("the prompt with its attachments")
@@ -53,8 +51,8 @@ def _stdin_is_free(attachments: Sequence[str]) -> bool:
     return not os.isatty(0) and STDIN not in attachments
 
 
-def _read(name: str) -> str:
-    label = "stdin" if name == STDIN else name
+def read_text(name: str) -> str:
+    label = _label(name)
     try:
         if name == STDIN:
             data = _read_stdin()
@@ -68,6 +66,10 @@ def _read(name: str) -> str:
         raise AgentError(Ending.USAGE, f"cannot read {label}: {error.strerror}") from error
     except NotTextError as error:
         raise AgentError(Ending.USAGE, f"cannot use {label}: {error}") from error
+
+
+def _label(name: str) -> str:
+    return "stdin" if name == STDIN else name
 
 
 def _read_stdin() -> bytes:

@@ -54,12 +54,15 @@ class Invocation:
                 signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {*_SIGNALS, signal.SIGALRM})
 
-    def set_deadline(self, seconds: float, reason: AgentError) -> None:
-        """An alarm, unlike a timer in the event loop, also reaches a blocked read or write."""
+    def set_deadline(self, seconds: float, reason: AgentError) -> float:
+        """Returns when the turn began. An alarm, unlike the event loop's timers, reaches a blocked write."""
+        if self._deadline:  # a further turn of the same command
+            self.started = time.monotonic()
         self._at_deadline = reason
         self._deadline = self.started + seconds
         left = max(0.001, self._deadline - time.monotonic())
         signal.setitimer(signal.ITIMER_REAL, left, _PATIENCE_SECONDS)
+        return self.started
 
     def end(self) -> None:
         """Nothing stops the command now, and unless a signal came, its result's reader gets more time."""

@@ -1,16 +1,14 @@
 """Words for events, shared by the terminal and the plain display."""
 
-import json
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from latchwork import events
 from latchwork.cli import safe
-from latchwork.wording import counted, dollars, listed, shortened
+from latchwork.wording import counted, dollars, listed, shortened, subject_of
 
 Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "badge", "diff"]
 
-_SUBJECTS = ("command", "pattern", "glob", "path", "status")
 _MAX_DIFF_LINES = 40
 _CHECK_NAMES = {
     "model": "tests",
@@ -33,13 +31,35 @@ class Narrator:
         self._possible_answer = ""
 
     def lines(self, event: events.Event) -> Iterator[Line]:
+        for line in self._lines(event):
+            is_ours = not line.text.startswith(" ")
+            yield (
+                line._replace(text=f"[{safe.one_line(event.agent)}] {line.text}")
+                if event.agent and is_ours
+                else line
+            )
+
+    def _lines(self, event: events.Event) -> Iterator[Line]:
         match event:
+            case events.ChildStarted():
+                yield _said(f"started: {shortened(event.task, 100)}", "quiet")
+            case events.ChildEnded():
+                yield (
+                    _said(f"stopped, {event.code}: {shortened(event.cause, 160)}", "bad")
+                    if event.code
+                    else _said("done", "good")
+                )
+            case events.PlanProposed():
+                yield _said(f"[PLAN] {event.hash[:12]} proposed by the {event.author}", "badge")
+            case events.PlanDecided():
+                decision = "sent back" if event.decision == "revise" else event.decision
+                yield _said(f"[PLAN] {event.hash[:12]} {decision} by {event.by}", "badge")
             case events.TurnStarted():
                 yield from _opening(event)
             case events.Replied(reply=reply):
                 if self._verbose and reply.reasoning.strip():
                     yield _quoted(reply.reasoning, "quiet")
-                self._possible_answer = "" if reply.calls else reply.text
+                self._possible_answer = "" if reply.calls or event.agent else reply.text
                 if reply.calls and reply.text.strip():
                     yield _quoted(reply.text)
             case events.Reminded():
@@ -53,7 +73,7 @@ class Narrator:
                 if self._verbose and "\n" in event.text:
                     yield _quoted(event.text.partition("\n")[2], "quiet")
             case events.CallStarted():
-                yield _said(f"→ {shortened(event.name, 64)} {_subject(event.arguments)}".rstrip(), "call")
+                yield _said(f"→ {shortened(event.name, 64)} {subject_of(event.arguments)}".rstrip(), "call")
             case events.CallAnswered():
                 yield from self._answer(event)
             case events.Checked():
@@ -95,6 +115,9 @@ class Narrator:
 def _opening(event: events.TurnStarted) -> Iterator[Line]:
     turn = f", turn {event.number}" if event.number > 1 else ""
     yield _said(f"session {event.session}{turn}, {event.model}, in {event.workspace}", "quiet")
+    if event.mode in ("plan", "discuss"):
+        yield _said(f"[{event.mode.upper()}] read-only; no check is run", "badge")
+        return
     demands = event.demands
     source = f"detected from {demands.check_source}" if demands.check_detected else demands.check_source
     for command in demands.checks_in_force:
@@ -111,14 +134,6 @@ def _check(event: events.Checked) -> Line:
         return _said(f"✓ {what} passed{count} ({where})", "good")
     names = f": {listed(event.failures, 3)}" if event.failures else ""
     return _said(f"✗ {what} did not pass, {event.reason}{names} ({where})", "bad")
-
-
-def _subject(arguments: str) -> str:
-    try:
-        given = json.loads(arguments)
-        return shortened(" ".join(str(given[key]) for key in _SUBJECTS if given.get(key)), 160)
-    except (ValueError, AttributeError, RecursionError):
-        return ""
 
 
 def _said(text: str, style: Style) -> Line:

@@ -50,11 +50,12 @@ INPUT: Panels = {
     "Input": [
         Option("--prompt-file", "FILE", "Read the prompt from a file."),
         Option("--attach", "PATH", "Add a text file, or - for stdin. Repeatable.", repeatable=True),
+        Option("--plan-file", "FILE", "Start from this plan, or replace the session's with it."),
     ],
 }
 
 SETTINGS: Panels = {
-    "Mode": [Option("--mode", "act|goal", "What the turn is for. Default: act.", "mode")],
+    "Mode": [Option("--mode", "act|goal|plan|discuss", "What the turn is for. Default: act.", "mode")],
     "Model": [
         Option(
             "--model", "PROVIDER/NAME", "Default: the first provider whose key is set.", "model.name", "-m"
@@ -147,8 +148,10 @@ DEMANDS: Panels = {
 
 DECISIONS: Panels = {
     "Decisions": [
+        Option("--approve", "", "Approve the waiting plan, and carry it out."),
+        Option("--reject", "", "Reject the waiting plan; a prompt is feedback for a new one."),
         Option("--objective", "TEXT", "Replace the goal's objective."),
-        Option("--by", "NAME", "Who decides. Raising the money cap needs it."),
+        Option("--by", "NAME", "Who decides. Needed with no terminal, and to raise the money cap."),
     ],
 }
 
@@ -200,6 +203,13 @@ def given_by(values: Values) -> Given:
         isolated=values["isolated"],
         trust=values["trust"],
     )
+
+
+def text_of(values: Values, name: str) -> str | None:
+    text: str | None = values.get(name)
+    if text is not None and not text.strip():
+        raise AgentError(Ending.USAGE, f"--{name} needs a value")
+    return text and text.strip()
 
 
 def workspace_of(values: Values) -> Path:

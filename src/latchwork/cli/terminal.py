@@ -37,6 +37,7 @@ class Terminal:
         self._narrator = Narrator(verbose=verbose, diffs=True)
         self._ledger = Ledger()
         self._badge = ""
+        self._children: list[str] = []
         self._replies = 0
         self._iteration = 1
         self._activity = "starting"
@@ -78,6 +79,12 @@ class Terminal:
     def _follow(self, event: events.Event) -> None:
         self._ledger.apply(event)
         match event:
+            case events.ChildStarted():
+                self._children = [*self._children, event.agent]
+            case events.ChildEnded():
+                self._children = [name for name in self._children if name != event.agent]
+            case _ if event.agent:
+                pass
             case events.TurnStarted():
                 self._badge = "" if event.mode == "act" else f"[{event.mode.upper()}] "
                 self._replies = 0
@@ -122,7 +129,7 @@ class Terminal:
         parts = [f"{self._badge}iteration {self._iteration}", f"{total.total_tokens:,} tokens"]
         if total.cost_usd is not None:
             parts.append(f"${format_cost(total.cost_usd)}")
-        parts += [f"{minutes}:{seconds:02}", safe.one_line(self._activity)]
+        parts += [f"{minutes}:{seconds:02}", safe.one_line(self._activity), *self._children]
         self._spinner.text = Text(shortened(" · ".join(parts), max(10, self._console.width - 3)), "dim")
         streamed = Text(safe.inert(self._streamed).strip(), "dim italic" if self._thinking else "")
         return Group(*(self._wrapped(streamed)[-_STREAMED_ROWS:] if streamed else []), self._spinner)

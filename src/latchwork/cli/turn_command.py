@@ -1,30 +1,37 @@
-"""`agent run` and `agent resume`: from the command line to one turn and its result."""
+"""`agent run` and `agent resume`: one turn, and at a terminal those that follow from deciding on its plan."""
 
 import asyncio
-import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from latchwork.cli import inputs, options
+from latchwork.cli import decisions, inputs, options
 from latchwork.cli.display import Display
+from latchwork.cli.ending import usage_lines
 from latchwork.cli.invocation import Invocation
-from latchwork.config.layers import Config, load_config
+from latchwork.cli.ordering import make_order
 from latchwork.config.values import format_duration
 from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import Demands, Notice, Result
-from latchwork.run.cap import cap_change
-from latchwork.run.models import Models
+from latchwork.events import Notice, Result
 from latchwork.run.order import Order
 from latchwork.run.secrets import masker_for
 from latchwork.run.turn import run_turn
-from latchwork.session.ledger import Ledger
-from latchwork.session.records import map_text
 from latchwork.session.result import with_error
 from latchwork.session.session import Session
-from latchwork.session.store import open_store
+from latchwork.session.store import Store, open_store
 from latchwork.stopping import Stopper
 from latchwork.workspace.environment import hide_secrets_from_proc
+
+# What a decision at the terminal must not do over again.
+_SAID_ONCE = {
+    "mode": None,
+    "prompt_file": None,
+    "attach": None,
+    "plan_file": None,
+    "objective": None,
+    "approve": False,
+    "reject": False,
+}
 
 
 def take_turn(
@@ -33,31 +40,47 @@ def take_turn(
     """Nothing is written until the command line, the settings and the prompt have all been accepted."""
     hide_secrets_from_proc()
     _set_output(invocation, values)
-    root = options.workspace_of(values)
+    root, store = options.workspace_of(values), open_store()
+
+    def start_clock(seconds: float) -> float:
+        return invocation.set_deadline(seconds, _out_of_time(seconds))
+
     with ExitStack() as stack:
         session = None
         if reference is not None:
-            session = stack.enter_context(closing(Session(open_store().find(reference, root))))
+            session = stack.enter_context(closing(Session(_folder_of(reference, root, store))))
             session.replay()
             root = root if values["workspace"] else _workspace_of(session)
-        order = _order(invocation, root, session, argument, values)
+        order = make_order(root, session, argument, values, start_clock)
 
         invocation.stopper = stopper = Stopper()
-        store = open_store()
         session = session or stack.enter_context(closing(Session(store.create())))
         display = Display(invocation, stack, verbose=values["verbose"])
         session.open(root, display.show, masker_for(order.config.settings))
-        if store.is_temporary:
-            session.emit(
-                Notice(f"the usual state folder cannot be written, so sessions are kept in {store.root}")
+        _mention_surroundings(session, store, values)
+        result = _run(replace(order, prompter=display.prompter), session, store, stopper)
+        while result.status == "pending" and display.prompter:
+            try:
+                answer = asyncio.run(stopper.guard(decisions.ask_owner(display.prompter, session.plan)))
+            except AgentError as stop:
+                return result if stop.ending is Ending.TIMEOUT else with_error(result, stop)
+            if answer is None:
+                break
+            for line in usage_lines(result):
+                display.show(Notice(line))
+            order = make_order(
+                root, session, answer.prompt, {**values, **_SAID_ONCE, **answer.flags}, start_clock
             )
-        if inputs.STDIN not in (values["attach"] or ()) and inputs.stdin_has_data():
-            session.emit(Notice("there is data on stdin, which was not read; to include it, pass --attach -"))
-        result = asyncio.run(run_turn(replace(order, prompter=display.prompter), session, store, stopper))
-        try:
-            return session.emit(result)
-        except AgentError as unsaved:
-            return result if result.error else with_error(result, unsaved)
+            result = _run(replace(order, prompter=display.prompter), session, store, stopper)
+        return result
+
+
+def _run(order: Order, session: Session, store: Store, stopper: Stopper) -> Result:
+    result = asyncio.run(run_turn(order, session, store, stopper))
+    try:
+        return session.emit(result)
+    except AgentError as unsaved:
+        return result if result.error else with_error(result, unsaved)
 
 
 def _set_output(invocation: Invocation, values: options.Values) -> None:
@@ -70,6 +93,12 @@ def _set_output(invocation: Invocation, values: options.Values) -> None:
     invocation.format = "jsonl" if values["jsonl"] else "json" if values["json"] else "text"
 
 
+def _folder_of(reference: str, root: Path, store: Store) -> Path:
+    from latchwork.export.importing import session_folder
+
+    return session_folder(reference, root, store)
+
+
 def _workspace_of(session: Session) -> Path:
     root = Path(session.history.workspace)
     if not root.is_dir():
@@ -78,63 +107,13 @@ def _workspace_of(session: Session) -> Path:
     return root
 
 
-def _order(
-    invocation: Invocation, root: Path, session: Session | None, argument: str | None, values: options.Values
-) -> Order:
-    earlier = session.history.turn if session else None
-    given = options.given_by(values)
-    remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
-    config = load_config(root, given, os.environ, remembered, not (session and session.history.imported))
-    timeout = config.settings.limits.timeout
-    invocation.set_deadline(timeout, _out_of_time(timeout))
-    has_task = bool(session and session.conversation.messages)
-    if session and not has_task and argument is None and values["prompt_file"] is None:
-        raise AgentError(Ending.USAGE, "the session ended before it had a task, so it needs a prompt")
-    prompt = inputs.read_prompt(
-        argument, values["prompt_file"], values["attach"] or (), required=not has_task
-    )
-    return Order(
-        root=root,
-        config=config,
-        cap_change=cap_change(
-            session.ledger if session else Ledger(), config.settings.limits.max_cost, _text(values, "by")
-        ),
-        objective=_objective(values, config, session, prompt),
-        models=Models(config.settings),
-        prompt=prompt,
-        demands=_demands(config, values),
-        started=invocation.started,
-        config_file=given.config_file,
-    )
-
-
-def _text(values: options.Values, name: str) -> str | None:
-    text: str | None = values.get(name)
-    if text is not None and not text.strip():
-        raise AgentError(Ending.USAGE, f"--{name} needs a value")
-    return text and text.strip()
-
-
-def _objective(values: options.Values, config: Config, session: Session | None, prompt: str) -> str | None:
-    objective, is_goal = _text(values, "objective"), config.settings.mode == "goal"
-    if objective and not is_goal:
-        raise AgentError(Ending.USAGE, "--objective is for a goal", ["add --mode goal"])
-    if is_goal and session and not (objective or prompt or session.goal.objective):
-        raise AgentError(Ending.USAGE, "the session has no objective yet", ["give one with --objective"])
-    return objective
-
-
-def _demands(config: Config, values: options.Values) -> Demands:
-    expected = tuple(values["expect_file"] or ())
-    if not all(path.strip() for path in expected):
-        raise AgentError(Ending.USAGE, "--expect-file needs a path")
-    return Demands(
-        checks=config.settings.tests.command,
-        check_source="--verify" if values["verify"] else "tests.command",
-        no_verify=values["no_verify"],
-        require_changes=values["require_changes"],
-        expected_files=expected,
-    )
+def _mention_surroundings(session: Session, store: Store, values: options.Values) -> None:
+    if store.is_temporary:
+        session.emit(
+            Notice(f"the usual state folder cannot be written, so sessions are kept in {store.root}")
+        )
+    if inputs.STDIN not in (values["attach"] or ()) and inputs.stdin_has_data():
+        session.emit(Notice("there is data on stdin, which was not read; to include it, pass --attach -"))
 
 
 def _out_of_time(seconds: float) -> AgentError:

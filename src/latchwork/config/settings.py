@@ -127,7 +127,7 @@ class TestSettings(Table):
     ] = Field(default="guarded", description="What to make of a check that is green only with edited tests.")
     paths: Texts = Field(
         default=(),
-        description="Globs of the files that count as tests. Unset, the usual names and folders.",
+        description="Globs of the files that count as tests, in place of the usual names; `!` exempts.",
         examples=[["tests/**", "testdata/**"]],
     )
     allow_known_failures: bool = Field(
@@ -171,12 +171,29 @@ class PermissionSettings(Table):
     )
 
 
+class SubagentSettings(Table):
+    max_depth: Count = Field(default=1, description="Generations of children.")
+    max_concurrency: Count = Field(default=4, description="Children at work at once, in each generation.")
+    max_iterations: Count = Field(default=30, description="Model replies for one child.")
+    max_tokens: Count = Field(default=2_000_000, description="Tokens for one child, out of the turn's.")
+    timeout: Duration | None = Field(default=None, description="Time for one child.", examples=["10m"])
+
+
+class JobSettings(Table):
+    enabled: Annotated[bool, TightenOnly()] = Field(
+        default=False, description="Offer `run_in_background` and `job`."
+    )
+    max: Annotated[Count, TightenOnly()] = Field(default=4, description="Jobs running at once.")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
     )
 
-    mode: Annotated[Literal["act", "goal"], AnyCase] = Field(default="act", description="What a turn is for.")
+    mode: Annotated[Literal["act", "goal", "plan", "discuss"], AnyCase] = Field(
+        default="act", description="What a turn is for."
+    )
     model: ModelSettings = Field(default_factory=ModelSettings, description="The model and how to reach it.")
     limits: Annotated[LimitSettings, TightenOnly()] = Field(
         default_factory=LimitSettings, description="Caps. A run that meets one stops and keeps its work."
@@ -190,6 +207,12 @@ class Settings(BaseSettings):
     )
     permissions: PermissionSettings = Field(
         default_factory=PermissionSettings, description="Which calls may run."
+    )
+    subagents: Annotated[SubagentSettings, TightenOnly()] = Field(
+        default_factory=SubagentSettings, description="Caps on subagents, jobs and reviewers."
+    )
+    jobs: JobSettings = Field(
+        default_factory=JobSettings, description="Subagents that run in the background."
     )
 
     @classmethod

@@ -1,8 +1,9 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from latchwork.config.layers import Config
-from latchwork.events import CapChanged, Demands
+from latchwork.events import Demands, Event
 from latchwork.prompter import Prompter
 from latchwork.run.models import Models
 
@@ -19,5 +20,5 @@ class Order:
     started: float  # by the monotonic clock
     config_file: Path | None = None
     objective: str | None = None
-    cap_change: CapChanged | None = None
+    opening: Sequence[Event] = ()  # the user's decisions, journalled at the turn's start
     prompter: Prompter | None = None

@@ -4,11 +4,13 @@ import os
 import shutil
 import tempfile
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from latchwork.agent.gate import Gate
 from latchwork.agent.modes import Mode
+from latchwork.agent.prompt import system_prompt
 from latchwork.checks.bench import Bench
 from latchwork.checks.breaker import Breaker
 from latchwork.checks.changes import Changes
@@ -19,7 +21,7 @@ from latchwork.run.order import Order
 from latchwork.run.secrets import key_variables
 from latchwork.session.session import Session
 from latchwork.session.store import Store
-from latchwork.tools.base import Tool
+from latchwork.tools.base import Tool, Toolbox
 from latchwork.tools.edit_file import EditFile
 from latchwork.tools.read_file import ReadFile
 from latchwork.tools.run_command import RunCommand
@@ -61,8 +63,18 @@ class Site:
         resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         protected = [store.root, *filter(None, [order.config_file])]
         bounds = settings.sandbox
-        self.policy = Policy(root, scratch, bounds.mode, bounds.network == "on", bounds.writable, protected)
+        confinement = "read-only" if mode.read_only and bounds.mode != "off" else bounds.mode
+        self.policy = Policy(
+            root,
+            scratch,
+            confinement,
+            bounds.network == "on",
+            bounds.writable,
+            protected,
+            read_only_mode=mode.name if mode.read_only else "",
+        )
         self.shell = self.open_shell(self.policy, resources)
+        self.system_prompt = system_prompt(emit)
         self.permissions = Permissions(settings.permissions.allow, settings.permissions.deny, root)
 
         self.changes = Changes(Snapshots(root, store.snapshots, session.id), emit)
@@ -91,25 +103,42 @@ class Site:
         resources.push_async_callback(shell.aclose)
         return shell
 
-    def work_tools(self) -> list[Tool[Any]]:
-        files = Files(self.policy.root, self._output_limit, policy=self.policy, on_refusal=self._tell_refusal)
+    def work_tools(self, root: Path | None = None, resources: AsyncExitStack | None = None) -> Toolbox:
+        """The main agent's or, given a root and what closes them, a fresh set for a child."""
+        policy, shell = self.policy, self.shell
+        if root and resources:
+            policy = policy.narrowed_to(root)
+            shell = self.open_shell(policy, resources)
+        # Without a sandbox for its commands, a child's file tools still keep to its root.
+        bounds = (
+            replace(policy, mode="workspace")
+            if policy.mode == "off" and policy.root != self.order.root
+            else policy
+        )
+        files = Files(policy.root, self._output_limit, policy=bounds, on_refusal=self._tell_refusal)
         timeout = self.settings.limits.command_timeout
-        return [
-            ReadFile(files),
-            WriteFile(files),
-            EditFile(files),
-            Search(files, self.permissions.hides),
-            RunCommand(self.shell, self.bench, timeout),
-            RunTests(self.bench, timeout),
+        changing: list[Tool[Any]] = [WriteFile(files), EditFile(files)]
+        running: list[Tool[Any]] = [
+            RunCommand(shell, self.bench, timeout),
+            RunTests(shell, self.bench, timeout),
         ]
+        toolbox = Toolbox([ReadFile(files), *changing, Search(files, self.permissions.hides), *running])
+        if self.mode.read_only:
+            forbids = f"AGENT_E_READ_ONLY: {self.mode.name} mode forbids"
+            toolbox.forbidden = {tool.name: f"{forbids} changes." for tool in changing}
+            if policy.mode == "off":
+                toolbox.forbidden |= {
+                    tool.name: f"{forbids} commands while the sandbox is off." for tool in running
+                }
+        return toolbox.only(set(toolbox.names) - set(toolbox.forbidden))
 
-    def gate(self, emit: Emit) -> Gate:
-        ask = self.settings.permissions.ask
+    def gate(self, root: Path, emit: Emit) -> Gate:
         return Gate(
             self.permissions,
+            None if root == self.order.root else root,
             self.session.masker,
             emit,
-            ask=ask,
+            ask=self.settings.permissions.ask,
             prompter=self.order.prompter if self.mode.may_ask else None,
         )
 

@@ -1,33 +1,35 @@
 """One turn, from its first record to its result."""
 
 import asyncio
-import hashlib
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
-from latchwork.agent import guards, prompt
-from latchwork.agent.budget import Budget, TokenPool
-from latchwork.agent.dispatcher import Dispatcher, answer_the_rest
-from latchwork.agent.loop import run_loop
-from latchwork.agent.modes import GoalMode, Mode
-from latchwork.agent.near_cap import NearCap
-from latchwork.agent.requester import Requester
-from latchwork.agent.sender import Sender
+from latchwork.agent import prompt
+from latchwork.agent.dispatcher import answer_the_rest
+from latchwork.agent.modes import DiscussMode, GoalMode, Mode
 from latchwork.checks.demands import fix_demands, require_programs
 from latchwork.checks.swap import recover
 from latchwork.crash import as_agent_error
 from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import Briefed, Demands, Instructed, Notice, Reminded, Result, TurnStarted
-from latchwork.messages import Request
+from latchwork.events import (
+    ChildEnded,
+    Demands,
+    Instructed,
+    Notice,
+    PlanProposed,
+    Reminded,
+    Result,
+    TurnStarted,
+)
+from latchwork.run.lead import lead
 from latchwork.run.order import Order
 from latchwork.run.site import Site
 from latchwork.session.result import with_error
 from latchwork.session.session import Session
 from latchwork.session.store import Store
 from latchwork.stopping import Stopper
-from latchwork.tools.finish import Finish
 from latchwork.wording import counted
 from latchwork.workspace.processes import end_survivors
 from latchwork.workspace.snapshots import Change
@@ -52,8 +54,17 @@ async def run_turn(order: Order, session: Session, store: Store, stopper: Stoppe
 
 
 def _mode_for(order: Order, session: Session) -> Mode:
-    if order.config.settings.mode == "goal":
-        return GoalMode(session, order.prompt, order.objective)
+    match order.config.settings.mode:
+        case "goal":
+            return GoalMode(session, order.prompt, order.objective)
+        case "plan":
+            from latchwork.agent.planning import PlanMode
+
+            # Beside a plan of the user's own, the prompt says what it is for, and asks for no new one.
+            wrote_plan = any(isinstance(event, PlanProposed) for event in order.opening)
+            return PlanMode(session, has_instruction=bool(order.prompt) and not wrote_plan)
+        case "discuss":
+            return DiscussMode(session)
     return Mode(session)
 
 
@@ -74,12 +85,14 @@ class Turn:
             self._order, self._mode, demands, self._session, self._store, self._resources
         )
         site.changes.begin(self._session.history.snapshot)
-        if not demands.check_detected:
-            await require_programs(demands.checks_in_force, site.shell)
-        await site.verdict.prepare()
-        if briefing := site.verdict.briefing():
-            self._session.emit(Reminded(briefing, topic="known failures"))
-        await self._work(site)
+        self._order.models.close_with(self._resources)
+        if not self._mode.read_only:
+            await require_programs(demands, site.shell, self._session.emit)
+            await site.verdict.prepare()
+            if briefing := site.verdict.briefing():
+                self._session.emit(Reminded(briefing, topic="known failures"))
+        async with AsyncExitStack() as children:
+            await lead(site, children)
 
     async def wind_down(self, error: AgentError | None) -> None:
         self._mode.end(error)
@@ -104,7 +117,9 @@ class Turn:
         if self._site:
             result = replace(
                 self._site.verdict.complete(result, self._changed),
-                answer=session.conversation.last_text,
+                answer=session.plan.text
+                if error and error.ending.status == "pending"
+                else session.conversation.last_text,
                 iterations=session.conversation.iterations,
                 usage=session.ledger.turn.total(),
                 usage_by_model={name: part.total() for name, part in session.ledger.by_model.items()},
@@ -133,15 +148,20 @@ class Turn:
             )
         if put_back := await recover(self._order.root, self._store.snapshots):
             session.emit(Notice(put_back))
-        answer_the_rest(session.conversation, "the run was killed", session.emit)
+        for agent, conversation in list(session.conversations.items()):
+            answer_the_rest(conversation, "the run was killed", partial(session.emit, agent=agent))
+            if agent:
+                session.emit(ChildEnded(Ending.INTERRUPTED.code, "the run was killed", ""), agent)
 
     async def _begin(self) -> Demands:
         order, session, earlier = self._order, self._session, self._session.history.turn
         demands = fix_demands(order.root, order.demands, earlier.demands if earlier else None)
-        if earlier is None or not session.conversation.messages:
-            context = await prompt.opening_context(order.root, demands, session.emit)
-        else:
-            context = prompt.describe_demands(demands) if demands != earlier.demands else ""
+        context = "" if self._mode.read_only else prompt.describe_demands(demands)
+        is_first = not session.conversation.messages
+        if is_first:
+            context = await prompt.opening_context(order.root, context, session.emit)
+        elif earlier and (earlier.demands, earlier.mode) == (demands, self._mode.name):
+            context = ""
         session.emit(
             TurnStarted(
                 session=session.id,
@@ -153,41 +173,18 @@ class Turn:
                 config=order.config.remembered(order.models.main.name),
             )
         )
-        if order.cap_change:
-            session.emit(order.cap_change)
-        session.emit(Instructed(order.prompt or prompt.CARRY_ON, context))
+        for event in order.opening:
+            session.emit(event)
+        about_plan = prompt.plan_news(order.opening, session.plan.text)
+        if order.prompt or is_first or not (about_plan or session.plan.state in ("proposed", "rejected")):
+            session.emit(
+                Instructed(
+                    order.prompt or ("It is in the plan below." if about_plan else prompt.CARRY_ON), context
+                )
+            )
+        elif context:
+            session.emit(Instructed("", context))
         self._mode.begin(earlier.mode if earlier else "")
+        if about_plan:
+            session.emit(Reminded(about_plan, topic="plan"))
         return demands
-
-    async def _work(self, site: Site) -> None:
-        session, emit, settings = self._session, self._session.emit, site.settings
-        settle = partial(self._mode.conclude, site.verdict)
-        tools = [*site.work_tools(), Finish(settle)]
-        prefix = Request(
-            prompt.system_prompt(emit), (), tuple(tool.spec() for tool in tools), cache_key=session.id
-        )
-        names = tuple(tool.name for tool in tools)
-        digest = hashlib.sha256(repr((prefix.system, prefix.tools)).encode()).hexdigest()[:16]
-        if digest != session.conversation.briefing:
-            emit(Briefed(prefix.system, names, digest))
-        for tool in tools:
-            tool.on_turn_start()
-
-        self._order.models.close_with(self._resources)
-        limits = settings.limits
-        budget = Budget(session.ledger, [TokenPool(limits.max_tokens)], emit)
-        prefix = replace(prefix, system=session.masker.mask(prefix.system))
-        requester = Requester(
-            Sender(self._order.models.main, budget, emit), prefix, session.conversation, emit
-        )
-        # What can still end the turn well comes before the caps that would cut it short.
-        watching: list[guards.Guard] = [
-            guards.Refusal(),
-            guards.Truncated(),
-            guards.PlainReply(names, settle, self._mode.go_on),
-            guards.Latched(site.bench, settle, lambda: session.conversation.last_text),
-            guards.Stuck(session.conversation),
-            guards.Iterations(limits.max_iterations),
-            NearCap(budget, limits.max_iterations, self._order.started, limits.timeout),
-        ]
-        await run_loop(requester, Dispatcher(tools, site.gate(emit), site.changes, emit), watching, emit)

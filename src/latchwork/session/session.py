@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from latchwork import __version__
-from latchwork.events import Emit, Event, Notice, SessionStarted
+from latchwork.events import ChildEnded, ChildKind, ChildStarted, Emit, Event, Notice, SessionStarted
 from latchwork.masking import Masker
 from latchwork.session.conversation import Conversation
 from latchwork.session.goal import Goal
 from latchwork.session.history import History
 from latchwork.session.journal import FORMAT, Journal, read_journal
 from latchwork.session.ledger import Ledger
+from latchwork.session.plan import Plan
 from latchwork.session.records import map_text
 from latchwork.text import clean
 
@@ -22,6 +23,9 @@ class Session:
         self.id = folder.name
         self.folder = folder
         self.conversation = Conversation()
+        self.conversations = {"": self.conversation}  # and those of the children that are at work
+        self.plan = Plan()
+        self._children = 0
         self.ledger = Ledger()
         self.history = History()
         self.goal = Goal()
@@ -55,12 +59,22 @@ class Session:
         self._show(event)
         return event
 
+    def new_child_id(self, kind: ChildKind) -> str:
+        self._children += 1
+        return f"{kind}{self._children}"
+
     def close(self) -> None:
         self._journal.close()
 
     def _fold(self, event: Event) -> None:
-        if not event.agent:
-            self.conversation.apply(event)
+        if isinstance(event, ChildStarted):
+            self.conversations[event.agent] = Conversation()
+            self._children = max(self._children, int("".join(filter(str.isdecimal, event.agent))[:9] or 0))
+        if isinstance(event, ChildEnded) and event.agent:
+            self.conversations.pop(event.agent, None)
+        if conversation := self.conversations.get(event.agent):
+            conversation.apply(event)
+        self.plan.apply(event)
         self.ledger.apply(event)
         self.history.apply(event)
         self.goal.apply(event)

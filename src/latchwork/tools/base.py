@@ -1,7 +1,8 @@
 """What a tool is. Adding one takes a subclass here and a line where the tools are assembled."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -33,6 +34,7 @@ class Tool(ABC, Generic[P]):
     description: str
     params: type[P]
     writes: ClassVar[bool] = False
+    delegates: ClassVar[bool] = False  # to agents, whose own calls may write
     ends_turn: ClassVar[bool] = False  # when it succeeds
 
     @abstractmethod
@@ -48,6 +50,23 @@ class Tool(ABC, Generic[P]):
 
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, _compact(self.params.model_json_schema()))
+
+
+@dataclass
+class Toolbox:
+    offered: list[Tool[Any]]
+    withheld: dict[str, str] = field(default_factory=dict)  # what a call of one that is not offered is told
+    forbidden: dict[str, str] = field(default_factory=dict)  # the same, but listed as denied
+
+    @property
+    def names(self) -> list[str]:
+        return [tool.name for tool in self.offered]
+
+    def __add__(self, tools: Iterable[Tool[Any]]) -> "Toolbox":
+        return replace(self, offered=[*self.offered, *tools])
+
+    def only(self, names: Collection[str]) -> "Toolbox":
+        return replace(self, offered=[tool for tool in self.offered if tool.name in names])
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) -> dict[str, Any]:

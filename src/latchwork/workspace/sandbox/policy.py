@@ -1,7 +1,7 @@
 """What may be read and written. Every back end, and the file tools, follow this one answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,15 @@ class Policy:
     network: bool = True
     writable: Sequence[str] = ()  # as the user typed them
     protected: Sequence[Path] = ()
+    workspace: Path | None = None  # where the root is only a part of it
+    read_only_mode: str = ""  # the agent's mode, where that is why nothing may be written
+
+    def narrowed_to(self, root: Path) -> "Policy":
+        if root == self.root:
+            return self
+        workspace = self.workspace or self.root
+        outside = [str(path) for path in self.opened if not path.is_relative_to(workspace)]
+        return replace(self, root=root, writable=outside, workspace=workspace)
 
     def access(self, path: Path) -> Access:
         """`path` has its symlinks resolved already."""
@@ -40,7 +49,7 @@ class Policy:
         rules = {Path("/"): Access.READ}
         # A home or a repository that lies in a temp folder is not temporary.
         checkouts = [folder.parent for folder in self.git_folders if folder.name == ".git"]
-        for kept in filter(None, (home_dir(), top, *checkouts)):
+        for kept in filter(None, (home_dir(), top, self.workspace, *checkouts)):
             if not within(real(kept), [root, *self.opened]):
                 rules[real(kept)] = Access.READ
         for shared in (*places.temp_folders(), *places.caches()):

@@ -47,6 +47,8 @@ def explain(policy: Policy, path: Path) -> str:
         return f"the sandbox protects {path}, which is latchwork's own; only --sandbox off opens it"
     if policy.access(path) == Access.NONE:
         return f"the sandbox hides {path}, which may hold credentials; sandbox.writable opens it"
+    if policy.read_only_mode:
+        return f"{policy.read_only_mode} mode forbids changes: the sandbox is read-only, temp folders aside"
     if policy.mode == "read-only":
         return "the sandbox is read-only, temp folders aside; --sandbox workspace allows changes"
     return f"the sandbox allows no writing to {path}, outside the workspace; sandbox.writable opens it"

@@ -1,0 +1,66 @@
+"""Plan mode: read-only, and ended only by a plan that then waits for its owner."""
+
+import shlex
+from typing import Any
+
+from latchwork.agent.modes import Mode
+from latchwork.checks.verdict import Verdict
+from latchwork.errors import SESSION, AgentError, Ending
+from latchwork.events import Claimed, PlanProposed, Reminded
+from latchwork.paths import user_name
+from latchwork.session.plan import plan_hash
+from latchwork.session.session import Session
+from latchwork.tools.base import Tool
+from latchwork.tools.propose_plan import ProposePlan
+
+
+class PlanMode(Mode):
+    name = "plan"
+    read_only = True
+    go_on = "Plan mode ends only through propose_plan. Go on looking, or call it with your whole plan."
+
+    def __init__(self, session: Session, *, has_instruction: bool) -> None:
+        super().__init__(session)
+        self._plan = session.plan
+        self._has_instruction = has_instruction
+
+    def begin(self, earlier: str) -> None:
+        self._remind(
+            "Plan mode: nothing can be changed yet. Look at what you need, then call propose_plan with the"
+            " steps, the files that they touch, and how the result will be tested."
+        )
+
+    def tools(self) -> list[Tool[Any]]:
+        return [ProposePlan(self._propose)]
+
+    async def before_work(self) -> None:
+        if self._has_instruction:
+            return
+        if self._plan.state == "rejected":
+            step = f'agent resume {SESSION} "Say what the next plan should do differently."'
+            raise AgentError(
+                Ending.PLAN_REJECTED, f"plan {self._plan.hash[:12]} will not be carried out", [step]
+            )
+        if self._plan.state == "proposed":
+            self._emit(Reminded(await self._submit()))
+
+    async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
+        return self.go_on
+
+    async def _propose(self, text: str) -> str:
+        text = self._session.masker.mask(text)
+        self._emit(PlanProposed(text, plan_hash(text), "model"))
+        return await self._submit()
+
+    async def _submit(self) -> str:
+        """Hands the plan to its owner, unless there is something for its author to revise first."""
+        by = f"--by {shlex.quote(user_name())}"
+        raise AgentError(
+            Ending.APPROVAL_PENDING,
+            f"plan {self._plan.hash[:12]} is proposed, and nothing has been changed",
+            [
+                f"agent resume {SESSION} --approve {by}",
+                f'agent resume {SESSION} --reject "what to change" {by}',
+            ],
+            {"plan_hash": self._plan.hash},
+        )
