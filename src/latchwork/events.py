@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
-from latchwork.messages import Reply, ToolResult, Usage
+from latchwork.messages import Image, Reply, ToolResult, Usage
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
@@ -44,6 +44,7 @@ class Demands:
     no_verify: bool = False
     require_changes: bool = False
     expected_files: tuple[str, ...] = ()
+    output_schema: Any = None
 
     @property
     def checks_in_force(self) -> tuple[str, ...]:
@@ -78,6 +79,7 @@ class Instructed(Event, name="instruction"):
 
     text: str
     context: str = ""
+    images: tuple[Image, ...] = ()
 
 
 @dataclass
@@ -257,6 +259,7 @@ class Claimed(Event, name="claim"):
     status: Literal["complete", "answered", "blocked"]
     summary: str
     blocker: str = ""
+    typed: bool = False  # the summary is JSON that fits the output schema
 
 
 @dataclass
@@ -293,6 +296,16 @@ class Denied(Event, name="denied"):
     tool: str
     subject: str
     reason: str
+
+
+@dataclass
+class HookRan(Event, name="hook"):
+    """One of the user's hooks. It has no exit status if it timed out."""
+
+    point: str
+    command: str
+    exit_code: int | None
+    duration_s: float
 
 
 @dataclass

@@ -36,8 +36,15 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: str  # base64
+
+
+@dataclass(frozen=True)
 class UserMessage:
     text: str
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ class ToolResult:
     name: str
     text: str
     is_error: bool = False
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | Reply | ToolResult

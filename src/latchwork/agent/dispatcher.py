@@ -1,12 +1,9 @@
 """Answers a reply's tool calls. Whatever goes wrong in a tool is a result for the model."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
-
-from pydantic import ValidationError
 
 from latchwork.agent.concurrency import side_by_side
 from latchwork.agent.gate import Gate
@@ -15,7 +12,7 @@ from latchwork.errors import AgentError
 from latchwork.events import CallAnswered, CallStarted, Denied, Emit, Notice
 from latchwork.messages import Reply, ToolCall, ToolResult
 from latchwork.session.conversation import Conversation
-from latchwork.tools.base import Output, Params, Tool, Toolbox, ToolError
+from latchwork.tools.base import Output, Tool, Toolbox, ToolError
 from latchwork.wording import counted, subject_of
 
 _NOT_RUN = {
@@ -80,11 +77,11 @@ class Dispatcher:
     async def _run(self, call: ToolCall) -> Output:
         try:
             tool = self._find(call)
-            params = _parse(tool, call.arguments)
+            params = tool.parse(call.arguments)
             await self._gate.admit(tool, params)
             if tool.writes:
                 self._changes.note_write()
-            return await tool.run(params)
+            return await self._gate.after(tool, params, await tool.run(params))
         except AgentError as stop:
             if self._ends_turn(call):
                 self._record(
@@ -108,7 +105,11 @@ class Dispatcher:
         raise ToolError(self._toolbox.withheld.get(call.name, unknown))
 
     def _record(self, call: ToolCall, output: Output) -> None:
-        self._emit(CallAnswered(ToolResult(call.id, call.name, output.text, output.is_error), output.diff))
+        self._emit(
+            CallAnswered(
+                ToolResult(call.id, call.name, output.text, output.is_error, output.images), output.diff
+            )
+        )
 
     def _only_reads(self, call: ToolCall) -> bool:
         return call.name in self._tools and not self._tools[call.name].writes
@@ -128,25 +129,3 @@ def answer_the_rest(conversation: Conversation, why: str, emit: Emit) -> None:
         else:
             text = f"Not run: {why}."
         emit(CallAnswered(ToolResult(call.id, call.name, text, is_error=True)))
-
-
-def _parse(tool: Tool[Any], arguments: str) -> Params:
-    try:
-        given = json.loads(arguments or "{}", strict=False)
-    except (ValueError, RecursionError) as error:
-        raise ToolError(f"The arguments are not valid JSON: {error}. Send the call again.") from None
-    if not isinstance(given, dict):
-        raise ToolError("The arguments must be a JSON object. Send the call again.")
-    try:
-        # Some models fill every optional argument with null.
-        params: Params = tool.params.model_validate(
-            {key: value for key, value in given.items() if value is not None}
-        )
-    except ValidationError as error:
-        problems = "; ".join(
-            f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
-        )
-        raise ToolError(
-            f"Bad arguments ({problems}). {tool.name} takes: {', '.join(tool.params.model_fields)}."
-        ) from None
-    return params

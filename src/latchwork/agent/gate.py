@@ -1,13 +1,17 @@
 """Decides whether a call may run: by the rules, and with --ask by the person at the terminal."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from latchwork.events import Denied, Emit, Notice
 from latchwork.masking import Masker
 from latchwork.permissions.judge import Permissions
 from latchwork.prompter import Prompter
-from latchwork.tools.base import Params, Tool, ToolError
+from latchwork.tools.base import Output, Params, Tool, ToolError
+
+if TYPE_CHECKING:
+    from latchwork.extensions.hooks import Hooks
 
 
 class Gate:
@@ -20,12 +24,14 @@ class Gate:
         *,
         ask: bool,
         prompter: Prompter | None,
+        hooks: "Hooks | None",
     ) -> None:
         self._permissions = permissions
         self._base = base  # where a child's paths start, if that is not where the rules' do
         self._masker = masker
         self._emit = emit
         self._ask = ask
+        self._hooks = hooks
         self._prompter = prompter
 
     async def admit(self, tool: Tool[Any], params: Params) -> None:
@@ -35,11 +41,33 @@ class Gate:
         reason = decision.reason if decision.kind == "deny" else None
         if tool.writes and not reason:
             self._refuse_masks(params)
-            if self._ask and decision.kind == "unruled":
-                reason = await self._put_to_person(tool, params)
+        if not reason and (objection := await self._fire("before_tool", tool, params)):
+            reason = f"the user's hook objects: {objection}"
+        if tool.writes and not reason and self._ask and decision.kind == "unruled":
+            reason = await self._put_to_person(tool, params)
         if reason:
             self._emit(Denied(tool.name, decision.subject, reason))
             raise ToolError(f"Refused: {reason}")
+
+    async def after(self, tool: Tool[Any], params: Params, output: Output) -> Output:
+        result = {"text": output.text, "is_error": output.is_error}
+        # Nothing may run between the verdict and the turn's end.
+        objection = None if tool.ends_turn else await self._fire("after_tool", tool, params, result=result)
+        if objection is None:
+            return output
+        return replace(
+            output,
+            text=f"{output.text}\nThe call ran, but the user's hook objects: {objection}",
+            is_error=True,
+        )
+
+    async def _fire(self, point: str, tool: Tool[Any], params: Params, **more: object) -> str | None:
+        if self._hooks is None:
+            return None
+        given = {
+            name: value for name, value in self._arguments(params).items() if name in params.model_fields_set
+        }
+        return await self._hooks.fire(point, {"tool": tool.name, "arguments": given, **more}, tool.name)
 
     def _arguments(self, params: Params) -> dict[str, Any]:
         arguments = params.model_dump()

@@ -16,6 +16,7 @@ class Mode:
     name: ClassVar[str] = "act"
     may_ask: ClassVar[bool] = True
     read_only: ClassVar[bool] = False
+    ends_by_claim: ClassVar[bool] = True
     # Where this is set, a reply that calls nothing is idle and gets this, rather than ending the turn.
     go_on: ClassVar[str | None] = None
 
@@ -36,7 +37,6 @@ class Mode:
 
     async def conclude(self, verdict: Verdict, claim: Claimed) -> str | None:
         """Returns None if the claim ends the turn, or else what the model must do first."""
-        self._emit(claim)
         if claim.status == "blocked":
             if not self.read_only:
                 verdict.refuse_if_latched(f"the model gave up: {shortened(claim.summary, 500)}")

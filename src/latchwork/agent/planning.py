@@ -17,6 +17,7 @@ from latchwork.tools.propose_plan import ProposePlan
 class PlanMode(Mode):
     name = "plan"
     read_only = True
+    ends_by_claim = False
     go_on = "Plan mode ends only through propose_plan. Go on looking, or call it with your whole plan."
 
     def __init__(self, session: Session, *, has_instruction: bool) -> None:

@@ -1,5 +1,6 @@
 """What the model is told. Every byte here is paid for on every iteration."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,10 +27,10 @@ def system_prompt(emit: Emit) -> str:
     return f"{_SYSTEM}\n\nThe user's standing instructions:\n{own}" if own else _SYSTEM
 
 
-async def opening_context(root: Path, demands: str, emit: Emit) -> str:
+async def opening_context(root: Path, skills: str, demands: str, emit: Emit) -> str:
     """Goes before the task, in the user's turn: a project's files are not ours to put in the system's."""
     workspace = f"Files in the workspace:\n{await overview(root)}"
-    parts = [*project_instructions(root, emit), workspace, demands, "The task:"]
+    parts = [*project_instructions(root, emit), skills, workspace, demands, "The task:"]
     return "\n\n".join(filter(None, parts))
 
 
@@ -41,17 +42,23 @@ def plan_news(decisions: Sequence[Event], plan: str) -> str:
     return ""
 
 
-def child_context(workspace: Path, root: Path, read_only: bool) -> str:
+def child_context(workspace: Path, root: Path, skills: str, read_only: bool) -> str:
     where = (
         "" if root == workspace else f" Your workspace is the project's folder {root.relative_to(workspace)}."
     )
     limits = " Nothing can be changed." if read_only else ""
     role = f"Another agent gave you this task, and sees only your final summary.{where}{limits}"
-    return "\n\n".join([*project_instructions(workspace, lambda _already_told: None), role, "The task:"])
+    instructions = project_instructions(workspace, lambda _already_told: None)
+    return "\n\n".join(filter(None, [*instructions, skills, role, "The task:"]))
 
 
-def describe_demands(demands: Demands) -> str:
+def describe_demands(demands: Demands, *, read_only: bool) -> str:
     lines = []
+    if demands.output_schema is not None:
+        schema = json.dumps(demands.output_schema, separators=(",", ":"), ensure_ascii=False)
+        lines.append(f"Your final answer (finish's summary) must be nothing but JSON that fits: {schema}")
+    if read_only:
+        return "\n".join(lines)
     if demands.checks_in_force:
         commands = " and ".join(f"`{command}`" for command in demands.checks)
         lines.append(f"The check is {commands}. It is run when you finish, and must pass.")

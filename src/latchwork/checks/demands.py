@@ -21,6 +21,7 @@ def fix_demands(root: Path, asked: Demands, earlier: Demands | None) -> Demands:
             asked,
             require_changes=asked.require_changes or earlier.require_changes,
             expected_files=asked.expected_files or earlier.expected_files,
+            output_schema=earlier.output_schema if asked.output_schema is None else asked.output_schema,
         )
     if asked.checks:
         return asked

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from latchwork.cli import inputs, options
 from latchwork.cli.prompter import person_is_there
+from latchwork.config.settings import Settings
 from latchwork.errors import AgentError, Ending
 from latchwork.events import Event, PlanDecided, PlanProposed
 from latchwork.paths import user_name
@@ -22,7 +23,7 @@ class Answer:
     prompt: str | None = None
 
 
-def mode_wanted(values: options.Values) -> str | None:
+def mode_wanted(values: options.Values, plan: Plan) -> str | None:
     """The mode that the flags about a plan imply, or else the one that was named."""
     named: str | None = values["mode"]
     if values.get("approve") and values.get("reject"):
@@ -38,9 +39,10 @@ def mode_wanted(values: options.Values) -> str | None:
     return named
 
 
-def plan_events(values: options.Values, plan: Plan, mode: str, prompt: str) -> list[Event]:
+def plan_events(values: options.Values, plan: Plan, settings: Settings, prompt: str) -> list[Event]:
     """What this command does to the plan, to be journalled at the turn's start."""
     events: list[Event] = []
+    mode = settings.mode
     waiting = plan.hash if plan.state == "proposed" else None
     if values["plan_file"] is not None:
         text = inputs.read_text(values["plan_file"]).strip()

@@ -7,13 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from latchwork.errors import AgentError, Ending
+from latchwork.messages import Image
 from latchwork.text import NotTextError, decode
 
 MAX_INPUT_BYTES = 4 * 1024 * 1024  # the prompt and its attachments together
+MAX_IMAGES = 5
 STDIN = "-"
 
 
-def read_prompt(argument: str | None, file: str | None, attachments: Sequence[str], *, required: bool) -> str:
+def read_prompt(
+    argument: str | None, file: str | None, attachments: Sequence[str], *, required: bool
+) -> tuple[str, tuple[Image, ...]]:
     if argument is not None and file is not None:
         raise AgentError(Ending.USAGE, "both a prompt and --prompt-file were given", ["give one of them"])
     if argument == STDIN or (required and argument is None and file is None and _stdin_is_free(attachments)):
@@ -24,13 +28,19 @@ def read_prompt(argument: str | None, file: str | None, attachments: Sequence[st
     if not prompt and (required or file is not None):
         steps = ['agent run "Fix the failing test"', "or pass --prompt-file FILE, or pipe the prompt in"]
         raise AgentError(Ending.USAGE, "no prompt was given", steps)
-    parts, size = [prompt], len(prompt)
+    parts, images = [prompt], []
     for name in attachments:
-        parts.append(f'<attachment name="{_label(name)}">\n{read_text(name).rstrip()}\n</attachment>')
-        size += len(parts[-1])
-        if size > MAX_INPUT_BYTES:
+        data = _read_bytes(name)
+        if image := _image(name, data):
+            images.append(image)
+            parts.append(f"(The image {_label(name)} is attached.)")
+        else:
+            parts.append(f'<attachment name="{_label(name)}">\n{_text(name, data).rstrip()}\n</attachment>')
+        if sum(map(len, parts)) > MAX_INPUT_BYTES:
             raise _too_large("the prompt with its attachments")
-    return "\n\n".join(parts).strip()
+        if len(images) > MAX_IMAGES:
+            raise AgentError(Ending.USAGE, f"at most {MAX_IMAGES} images can be attached")
+    return "\n\n".join(parts).strip(), tuple(images)
 
 
 def stdin_has_data() -> bool:
@@ -52,20 +62,37 @@ def _stdin_is_free(attachments: Sequence[str]) -> bool:
 
 
 def read_text(name: str) -> str:
-    label = _label(name)
+    return _text(name, _read_bytes(name))
+
+
+def _read_bytes(name: str) -> bytes:
     try:
         if name == STDIN:
             data = _read_stdin()
         else:
             with Path(name).open("rb") as file:
                 data = file.read(MAX_INPUT_BYTES + 1)
-        if len(data) > MAX_INPUT_BYTES:
-            raise _too_large(label)
-        return decode(data)
     except OSError as error:
-        raise AgentError(Ending.USAGE, f"cannot read {label}: {error.strerror}") from error
+        raise AgentError(Ending.USAGE, f"cannot read {_label(name)}: {error.strerror}") from error
+    if len(data) > MAX_INPUT_BYTES:
+        raise _too_large(_label(name))
+    return data
+
+
+def _text(name: str, data: bytes) -> str:
+    try:
+        return decode(data)
     except NotTextError as error:
-        raise AgentError(Ending.USAGE, f"cannot use {label}: {error}") from error
+        raise AgentError(Ending.USAGE, f"cannot use {_label(name)}: {error}") from error
+
+
+def _image(name: str, data: bytes) -> Image | None:
+    from latchwork.images import as_image
+
+    try:
+        return as_image(data)
+    except ValueError as error:
+        raise AgentError(Ending.USAGE, f"cannot use {_label(name)}: {error}") from error
 
 
 def _label(name: str) -> str:

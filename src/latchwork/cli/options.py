@@ -49,13 +49,23 @@ WORKSPACE = Option("--workspace", "DIR", "Work in this folder, not the current o
 INPUT: Panels = {
     "Input": [
         Option("--prompt-file", "FILE", "Read the prompt from a file."),
-        Option("--attach", "PATH", "Add a text file, or - for stdin. Repeatable.", repeatable=True),
+        Option("--attach", "PATH", "Add a text file, an image, or - for stdin. Repeatable.", repeatable=True),
         Option("--plan-file", "FILE", "Start from this plan, or replace the session's with it."),
     ],
 }
 
 SETTINGS: Panels = {
     "Mode": [Option("--mode", "act|goal|plan|discuss", "What the turn is for. Default: act.", "mode")],
+    "Plan review": [
+        Option("--review", "", "Have a plan reviewed before its owner is asked.", "review.enabled"),
+        Option(
+            "--review-model",
+            "PROVIDER/NAME",
+            "The second reviewer. Default: the session's model.",
+            "review.model",
+        ),
+        Option("--max-rounds", "N", "Rounds of review in each phase. Default: 3.", "review.max_rounds"),
+    ],
     "Model": [
         Option(
             "--model", "PROVIDER/NAME", "Default: the first provider whose key is set.", "model.name", "-m"
@@ -150,6 +160,10 @@ DECISIONS: Panels = {
     "Decisions": [
         Option("--approve", "", "Approve the waiting plan, and carry it out."),
         Option("--reject", "", "Reject the waiting plan; a prompt is feedback for a new one."),
+        Option(
+            "--accept", "ID", "Accept one of the review's items for the owner. Repeatable.", repeatable=True
+        ),
+        Option("--defer-review", "", "Close the open phase of review; the prompt is the reason."),
         Option("--objective", "TEXT", "Replace the goal's objective."),
         Option("--by", "NAME", "Who decides. Needed with no terminal, and to raise the money cap."),
     ],
@@ -159,6 +173,7 @@ OUTPUT: Panels = {
     "Output": [
         Option("--json", "", "Print the result as one JSON object."),
         Option("--jsonl", "", "Print one JSON event a line; the last is the result."),
+        Option("--output-schema", "FILE", "The answer must be JSON that fits this JSON Schema."),
         Option("--quiet", "", "On stderr, print only an error and the last line.", short="-q"),
         Option("--verbose", "", "Also show reasoning and what the tools return.", short="-v"),
     ],

@@ -8,6 +8,7 @@ from latchwork.cli import decisions, inputs, options
 from latchwork.config.layers import Config, load_config
 from latchwork.errors import AgentError, Ending
 from latchwork.events import Demands
+from latchwork.messages import Image
 from latchwork.run.cap import cap_change
 from latchwork.run.models import Models
 from latchwork.run.order import Order
@@ -26,7 +27,8 @@ def make_order(
     start_clock: Callable[[float], float],
 ) -> Order:
     """`start_clock` is given the time cap before any input is read, and returns when the turn began."""
-    values = {**values, "mode": decisions.mode_wanted(values)}
+    plan = session.plan if session else Plan()
+    values = {**values, "mode": decisions.mode_wanted(values, plan)}
     given = options.given_by(values)
     earlier = session.history.turn if session else None
     remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
@@ -34,8 +36,10 @@ def make_order(
     settings = config.settings
     started = start_clock(settings.limits.timeout)
 
-    prompt = _prompt(session, argument, values)
-    opening = decisions.plan_events(values, session.plan if session else Plan(), settings.mode, prompt)
+    prompt, images = _prompt(session, argument, values)
+    opening = decisions.plan_events(values, plan, settings, prompt)
+    if values.get("defer_review"):
+        prompt = ""  # it was the reason, and is no instruction
     ledger = session.ledger if session else Ledger()
     if new_cap := cap_change(ledger, settings.limits.max_cost, options.text_of(values, "by")):
         opening.append(new_cap)
@@ -46,13 +50,16 @@ def make_order(
         demands=_demands(config, values),
         models=Models(settings),
         prompt=prompt,
+        images=images,
         opening=opening,
         started=started,
         config_file=given.config_file,
     )
 
 
-def _prompt(session: Session | None, argument: str | None, values: options.Values) -> str:
+def _prompt(
+    session: Session | None, argument: str | None, values: options.Values
+) -> tuple[str, tuple[Image, ...]]:
     has_task = bool(session and session.conversation.messages) or values["plan_file"] is not None
     if session and not has_task and argument is None and values["prompt_file"] is None:
         raise AgentError(Ending.USAGE, "the session ended before it had a task, so it needs a prompt")
@@ -82,4 +89,14 @@ def _demands(config: Config, values: options.Values) -> Demands:
         no_verify=values["no_verify"],
         require_changes=values["require_changes"],
         expected_files=expected,
+        output_schema=None if values["output_schema"] is None else _schema(values["output_schema"]),
     )
+
+
+def _schema(name: str) -> object:
+    from latchwork.extensions.typed_answer import load_schema
+
+    try:
+        return load_schema(inputs.read_text(name))
+    except ValueError as error:
+        raise AgentError(Ending.USAGE, f"--output-schema {name} cannot be used: {error}") from None

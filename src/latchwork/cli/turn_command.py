@@ -31,6 +31,9 @@ _SAID_ONCE = {
     "objective": None,
     "approve": False,
     "reject": False,
+    "accept": None,
+    "defer_review": False,
+    "output_schema": None,
 }
 
 

@@ -6,9 +6,10 @@ fields. A table with free names is a `dict[str, SomeTable]`. After a change, run
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from latchwork.config.hooks import HookSettings
 from latchwork.config.markers import (
     AddsUp,
     FixedInSession,
@@ -19,7 +20,9 @@ from latchwork.config.markers import (
     ShortVariable,
     TightenOnly,
 )
+from latchwork.config.mcp import McpServer
 from latchwork.config.rules import AllowRules, DenyRules
+from latchwork.config.table import Table
 from latchwork.config.values import (
     AnyCase,
     Count,
@@ -34,10 +37,6 @@ from latchwork.config.values import (
 )
 
 Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class PriceSettings(Table):
@@ -186,6 +185,32 @@ class JobSettings(Table):
     max: Annotated[Count, TightenOnly()] = Field(default=4, description="Jobs running at once.")
 
 
+class ReviewSettings(Table):
+    enabled: Annotated[bool, TightenOnly()] = Field(
+        default=False, description="Review a plan before its owner is asked."
+    )
+    model: Annotated[Text | None, NamesModel()] = Field(
+        default=None,
+        description="The second reviewer. Unset, the session's model again.",
+        examples=["openai/gpt-6.2-sol"],
+    )
+    max_rounds: Annotated[Count, TightenOnly()] = Field(default=3, description="Rounds in each phase.")
+    phases: tuple[Annotated[Literal["product", "design", "engineering"], AnyCase], ...] = Field(
+        default=(),
+        description="The phases; engineering always runs. Unset, product, and design for a user interface.",
+        examples=[["product", "engineering"]],
+    )
+
+
+class WebSettings(Table):
+    enabled: bool = Field(default=False, description="Offer `web_fetch`.")
+    allow_hosts: Texts = Field(
+        default=(),
+        description="Hosts that may be fetched although their address is private.",
+        examples=[["wiki.internal"]],
+    )
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
@@ -213,6 +238,16 @@ class Settings(BaseSettings):
     )
     jobs: JobSettings = Field(
         default_factory=JobSettings, description="Subagents that run in the background."
+    )
+    review: ReviewSettings = Field(default_factory=ReviewSettings, description="The review of plans.")
+    web: Annotated[WebSettings, NeedsTrust()] = Field(
+        default_factory=WebSettings, description="Fetching pages."
+    )
+    hooks: Annotated[HookSettings, NeedsTrust()] = Field(
+        default_factory=HookSettings, description="Commands, or tables of `command`, `matcher` and `timeout`."
+    )
+    mcp: Annotated[dict[str, McpServer], NeedsTrust()] = Field(
+        default_factory=dict, description="MCP servers."
     )
 
     @classmethod

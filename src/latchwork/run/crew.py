@@ -24,7 +24,7 @@ from latchwork.tools.finish import Finish
 from latchwork.tools.spawn_subagent import SpawnSubagent, Task
 from latchwork.wording import ends_of
 
-_ENDS_THE_TURN = (Ending.SESSION, Ending.INTERNAL)
+_ENDS_THE_TURN = (Ending.SESSION, Ending.EXTENSION, Ending.INTERNAL)
 _LONGEST_REPORT = 12_000
 
 
@@ -74,7 +74,17 @@ class Crew:
     async def _work(self, name: str, task: Task, own: "Crew") -> None:
         site, caps = self.site, self.site.settings.subagents
         emit = partial(site.session.emit, agent=name)
-        emit(Instructed(task.task, prompt.child_context(site.order.root, own.root, site.mode.read_only)))
+        emit(
+            Instructed(
+                task.task,
+                prompt.child_context(
+                    site.order.root,
+                    own.root,
+                    site.skills if own.root == site.order.root else "",
+                    site.mode.read_only,
+                ),
+            )
+        )
         pool = TokenPool(min(task.max_tokens or caps.max_tokens, caps.max_tokens))
         budget = Budget(self.budget.ledger, [*self.budget.pools, pool], emit, self.budget.settled)
         conclude = partial(_conclude, emit)

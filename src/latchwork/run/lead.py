@@ -6,7 +6,7 @@ from functools import partial
 from latchwork.agent.budget import Budget, TokenPool
 from latchwork.agent.guards import Guard, Latched
 from latchwork.agent.sender import Sender
-from latchwork.events import Claimed
+from latchwork.run.claims import Claims
 from latchwork.run.crew import Crew
 from latchwork.run.seat import Seat
 from latchwork.run.site import Site
@@ -30,8 +30,9 @@ async def lead(site: Site, resources: AsyncExitStack) -> None:
         "job": _JOBS_OFF,
     }
 
+    claims = Claims(site)
+    conclude = claims.conclude
     own_guards: list[Guard] = []
-    jobs = None
     if site.settings.jobs.enabled:
         from latchwork.agent.jobs import Job, Jobs, RunInBackground
 
@@ -39,17 +40,17 @@ async def lead(site: Site, resources: AsyncExitStack) -> None:
         resources.push_async_callback(jobs.stop)
         toolbox += [RunInBackground(jobs), Job(jobs)]
         own_guards.append(jobs)
-
-    async def conclude(claim: Claimed) -> str | None:
-        if jobs and claim.status != "blocked":
-            await jobs.stop()
-        return await mode.conclude(site.verdict, claim)
+        claims.stop_jobs = jobs.stop
 
     if not mode.read_only:
         own_guards.append(Latched(site.bench, conclude, lambda: session.conversation.last_text))
     toolbox += [Finish(conclude)]
     for tool in toolbox.offered:
         tool.on_turn_start()
+    if site.settings.review.enabled and not mode.ends_by_claim:
+        from latchwork.run.reviewing import attach_review
+
+        attach_review(site, budget)
     await mode.before_work()
     await Seat(
         site=site,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from latchwork.config.layers import Config
 from latchwork.events import Demands, Event
+from latchwork.messages import Image
 from latchwork.prompter import Prompter
 from latchwork.run.models import Models
 
@@ -19,6 +20,7 @@ class Order:
     demands: Demands
     started: float  # by the monotonic clock
     config_file: Path | None = None
+    images: tuple[Image, ...] = ()
     objective: str | None = None
     opening: Sequence[Event] = ()  # the user's decisions, journalled at the turn's start
     prompter: Prompter | None = None

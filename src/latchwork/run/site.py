@@ -17,6 +17,7 @@ from latchwork.checks.changes import Changes
 from latchwork.checks.verdict import Verdict
 from latchwork.events import Demands, Emit, Notice
 from latchwork.permissions.judge import Permissions
+from latchwork.run import extending
 from latchwork.run.order import Order
 from latchwork.run.secrets import key_variables
 from latchwork.session.session import Session
@@ -44,17 +45,20 @@ class Site:
         order: Order,
         mode: Mode,
         demands: Demands,
+        skills: str,
         session: Session,
         store: Store,
         resources: AsyncExitStack,
     ) -> None:
         self.order = order
         self.mode = mode
+        self.demands = demands
+        self.skills = skills
         self.session = session
         self.settings = settings = order.config.settings
         self._refusals: set[str] = set()
         # In bytes, so that one result takes at most about a fifth of a small window.
-        self._output_limit = max(
+        self.output_limit = max(
             1000, min(_OUTPUT_LIMIT, int((settings.model.context_window or _OUTPUT_LIMIT * 2) * 0.7))
         )
         root, emit = order.root, session.emit
@@ -73,6 +77,7 @@ class Site:
             protected,
             read_only_mode=mode.name if mode.read_only else "",
         )
+        self.environment = user_environment(root, os.environ, bounds.pass_env, key_variables(settings))
         self.shell = self.open_shell(self.policy, resources)
         self.system_prompt = system_prompt(emit)
         self.permissions = Permissions(settings.permissions.allow, settings.permissions.deny, root)
@@ -84,6 +89,8 @@ class Site:
         self.verdict = Verdict(
             root, demands, self.bench, self.changes, session.history, emit, settings.tests, kept_back
         )
+        self.hooks = extending.hooks(self, resources)
+        self.outside_tools = Toolbox([])  # filled once their servers have started
 
     def open_shell(self, policy: Policy, resources: AsyncExitStack) -> Shell:
         bounds = self.settings.sandbox
@@ -92,10 +99,8 @@ class Site:
         shell = Shell(
             policy.root,
             policy.scratch,
-            environment=user_environment(
-                self.order.root, os.environ, bounds.pass_env, key_variables(self.settings)
-            ),
-            output_limit=self._output_limit,
+            environment=self.environment,
+            output_limit=self.output_limit,
             marker=self.session.id,
             sandbox=sandbox,
             on_refusal=self._tell_refusal,
@@ -115,7 +120,7 @@ class Site:
             if policy.mode == "off" and policy.root != self.order.root
             else policy
         )
-        files = Files(policy.root, self._output_limit, policy=bounds, on_refusal=self._tell_refusal)
+        files = Files(policy.root, self.output_limit, policy=bounds, on_refusal=self._tell_refusal)
         timeout = self.settings.limits.command_timeout
         changing: list[Tool[Any]] = [WriteFile(files), EditFile(files)]
         running: list[Tool[Any]] = [
@@ -123,9 +128,12 @@ class Site:
             RunTests(shell, self.bench, timeout),
         ]
         toolbox = Toolbox([ReadFile(files), *changing, Search(files, self.permissions.hides), *running])
+        toolbox += self.outside_tools.offered
+        toolbox.withheld |= self.outside_tools.withheld
+        toolbox.forbidden |= self.outside_tools.forbidden
         if self.mode.read_only:
             forbids = f"AGENT_E_READ_ONLY: {self.mode.name} mode forbids"
-            toolbox.forbidden = {tool.name: f"{forbids} changes." for tool in changing}
+            toolbox.forbidden |= {tool.name: f"{forbids} changes." for tool in changing}
             if policy.mode == "off":
                 toolbox.forbidden |= {
                     tool.name: f"{forbids} commands while the sandbox is off." for tool in running
@@ -140,6 +148,7 @@ class Site:
             emit,
             ask=self.settings.permissions.ask,
             prompter=self.order.prompter if self.mode.may_ask else None,
+            hooks=self.hooks,
         )
 
     def _tell_refusal(self, note: str) -> None:

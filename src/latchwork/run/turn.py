@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +23,7 @@ from latchwork.events import (
     Result,
     TurnStarted,
 )
+from latchwork.run import extending
 from latchwork.run.lead import lead
 from latchwork.run.order import Order
 from latchwork.run.site import Site
@@ -35,6 +36,7 @@ from latchwork.workspace.processes import end_survivors
 from latchwork.workspace.snapshots import Change
 
 _LAST_SNAPSHOT_SECONDS = 30
+_LAST_HOOK_SECONDS = 3
 
 
 async def run_turn(order: Order, session: Session, store: Store, stopper: Stopper) -> Result:
@@ -50,7 +52,9 @@ async def run_turn(order: Order, session: Session, store: Store, stopper: Stoppe
             await turn.wind_down(error)
         except Exception as caught:
             error = error or as_agent_error(caught)
-    return turn.result(error)
+        result = turn.result(error)
+        await turn.call_end_hooks(result, stopper)
+    return result
 
 
 def _mode_for(order: Order, session: Session) -> Mode:
@@ -80,17 +84,20 @@ class Turn:
 
     async def run(self) -> None:
         await self._clear_up_after_crash()
-        demands = await self._begin()
+        skills = extending.skills(self._order, self._session.emit)
+        demands = await self._begin(skills)
         self._site = site = Site(
-            self._order, self._mode, demands, self._session, self._store, self._resources
+            self._order, self._mode, demands, skills, self._session, self._store, self._resources
         )
         site.changes.begin(self._session.history.snapshot)
         self._order.models.close_with(self._resources)
+        await self._call_start_hooks(site)
         if not self._mode.read_only:
             await require_programs(demands, site.shell, self._session.emit)
             await site.verdict.prepare()
             if briefing := site.verdict.briefing():
                 self._session.emit(Reminded(briefing, topic="known failures"))
+        site.outside_tools = await extending.outside_tools(site, self._resources)
         async with AsyncExitStack() as children:
             await lead(site, children)
 
@@ -140,6 +147,27 @@ class Turn:
             error.next_steps.append(f"agent undo {SESSION}")
         return with_error(result, error)
 
+    async def call_end_hooks(self, result: Result, stopper: Stopper) -> None:
+        """The result stands, whatever they do. After a stop they get only a moment."""
+        if self._site and self._site.hooks:
+            firing = self._site.hooks.fire("turn_end", {"result": result})
+            with suppress(AgentError, TimeoutError, OSError):
+                await (
+                    asyncio.wait_for(firing, _LAST_HOOK_SECONDS) if stopper.reason else stopper.guard(firing)
+                )
+
+    async def _call_start_hooks(self, site: Site) -> None:
+        if site.hooks is None:
+            return
+        await site.changes.baseline()
+        if reason := await site.hooks.fire(
+            "turn_start", {"mode": self._mode.name, "prompt": self._order.prompt}
+        ):
+            self._session.emit(Reminded(f"The user's hook stopped that turn before it began: {reason}"))
+            raise AgentError(
+                Ending.EXTENSION, f"a turn_start hook blocked the turn: {reason}", meta={"hook": "turn_start"}
+            )
+
     async def _clear_up_after_crash(self) -> None:
         session = self._session
         if session.history.turn and session.history.result is None and (ended := end_survivors(session.id)):
@@ -153,13 +181,13 @@ class Turn:
             if agent:
                 session.emit(ChildEnded(Ending.INTERRUPTED.code, "the run was killed", ""), agent)
 
-    async def _begin(self) -> Demands:
+    async def _begin(self, skills: str) -> Demands:
         order, session, earlier = self._order, self._session, self._session.history.turn
         demands = fix_demands(order.root, order.demands, earlier.demands if earlier else None)
-        context = "" if self._mode.read_only else prompt.describe_demands(demands)
+        context = prompt.describe_demands(demands, read_only=self._mode.read_only)
         is_first = not session.conversation.messages
         if is_first:
-            context = await prompt.opening_context(order.root, context, session.emit)
+            context = await prompt.opening_context(order.root, skills, context, session.emit)
         elif earlier and (earlier.demands, earlier.mode) == (demands, self._mode.name):
             context = ""
         session.emit(
@@ -175,11 +203,13 @@ class Turn:
         )
         for event in order.opening:
             session.emit(event)
-        about_plan = prompt.plan_news(order.opening, session.plan.text)
+        about_plan = prompt.plan_news(order.opening, session.plan.briefing)
         if order.prompt or is_first or not (about_plan or session.plan.state in ("proposed", "rejected")):
             session.emit(
                 Instructed(
-                    order.prompt or ("It is in the plan below." if about_plan else prompt.CARRY_ON), context
+                    order.prompt or ("It is in the plan below." if about_plan else prompt.CARRY_ON),
+                    context,
+                    order.images,
                 )
             )
         elif context:

@@ -52,7 +52,9 @@ class Conversation:
             case events.TurnStarted():
                 self.iterations, self.last_text = 0, ""
             case events.Instructed():
-                message = UserMessage("\n\n".join(filter(None, (*self._news, event.context, event.text))))
+                message = UserMessage(
+                    "\n\n".join(filter(None, (*self._news, event.context, event.text))), event.images
+                )
                 self.messages.append(message)
                 self._instructions[id(message)] = message
                 self._news = []
@@ -62,7 +64,7 @@ class Conversation:
                     self.topics[event.topic] = message
             case events.Claimed():
                 # A model often gives its answer in the reply, and only points to it in the summary.
-                said = self.last_reply.text.strip() if event.status == "answered" else ""
+                said = self.last_reply.text.strip() if event.status == "answered" and not event.typed else ""
                 parts = (said, event.summary) if said not in event.summary else (event.summary,)
                 self.last_text = "\n\n".join(filter(None, parts)) or self.last_text
             case events.Undone():

@@ -12,6 +12,11 @@ class Plan:
         self.hash = ""
         self.state: Literal["none", "proposed", "approved", "revise", "rejected"] = "none"
 
+    @property
+    def briefing(self) -> str:
+        """What the model is given to carry out."""
+        return self.text
+
     def apply(self, event: Event) -> None:
         match event:
             case PlanProposed():

@@ -1,13 +1,14 @@
 """What a tool is. Adding one takes a subclass here and a line where the tools are assembled."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from latchwork.messages import ToolSpec
+from latchwork.messages import Image, ToolSpec
 
 
 class Params(BaseModel):
@@ -27,6 +28,7 @@ class Output:
     text: str
     is_error: bool = False
     diff: str = ""  # a unified diff for the person watching; the model does not get it
+    images: tuple[Image, ...] = ()
 
 
 class Tool(ABC, Generic[P]):
@@ -39,6 +41,18 @@ class Tool(ABC, Generic[P]):
 
     @abstractmethod
     async def run(self, params: P) -> Output: ...
+
+    def parse(self, arguments: str) -> P:
+        # Some models fill every optional argument with null.
+        given = {key: value for key, value in json_object(arguments).items() if value is not None}
+        try:
+            return self.params.model_validate(given)
+        except ValidationError as error:
+            problems = "; ".join(
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
+            )
+            takes = ", ".join(self.params.model_fields)
+            raise ToolError(f"Bad arguments ({problems}). {self.name} takes: {takes}.") from None
 
     async def preview(self, params: P) -> str:
         """What the call would do, for the person who is asked to allow it."""
@@ -67,6 +81,16 @@ class Toolbox:
 
     def only(self, names: Collection[str]) -> "Toolbox":
         return replace(self, offered=[tool for tool in self.offered if tool.name in names])
+
+
+def json_object(arguments: str) -> dict[str, Any]:
+    try:
+        given = json.loads(arguments or "{}", strict=False)
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"The arguments are not valid JSON: {error}. Send the call again.") from None
+    if not isinstance(given, dict):
+        raise ToolError("The arguments must be a JSON object. Send the call again.")
+    return given
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) -> dict[str, Any]:

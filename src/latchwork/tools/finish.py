@@ -1,7 +1,8 @@
+import json
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from latchwork.events import Claimed
 from latchwork.tools.base import Output, Params, Tool
@@ -10,9 +11,16 @@ from latchwork.tools.base import Output, Params, Tool
 Conclude = Callable[[Claimed], Awaitable[str | None]]
 
 
+def _as_text(summary: object) -> object:
+    """Asked for a JSON answer, a model may pass the value itself."""
+    return summary if isinstance(summary, str) else json.dumps(summary)
+
+
 class FinishParams(Params):
     status: Literal["complete", "answered", "blocked"]
-    summary: str = Field(description="for the user: what you did, the answer, or what stops you")
+    summary: Annotated[str, BeforeValidator(_as_text)] = Field(
+        description="for the user: what you did, the answer, or what stops you"
+    )
     blocker: str | None = Field(None, description="if blocked, a short key for the cause")
 
 
