@@ -1,12 +1,8 @@
 """Each wire against a server that we did not write."""
 
 import contextlib
-import socket
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
-import httpx
 import pytest
 
 from latchwork.config.settings import ModelSettings
@@ -14,34 +10,10 @@ from latchwork.errors import Ending
 from latchwork.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
 from latchwork.providers.choose import choose_model, open_model
-from tests.models.support import QUESTION, Heard, eventually
+from tests.models.support import QUESTION, Heard
 from tests.support.programs import needs
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio, needs("llama-server")]
-
-
-@pytest.fixture(scope="module")
-def server_url(tiny_gguf):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}/v1"
-    template = Path(__file__).with_name("chatml_tools.jinja")
-    options = f"--offline --host 127.0.0.1 --port {port} --ctx-size 2048 --parallel 1 --temp 0 --jinja"
-    command = ["llama-server", "--model", tiny_gguf, "--chat-template-file", template, *options.split()]
-
-    def is_ready():
-        assert server.poll() is None, "llama-server stopped"
-        with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"{url}/health", trust_env=False).is_success
-        return False
-
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as server:
-        try:
-            eventually(is_ready)
-            yield url
-        finally:
-            server.kill()
 
 
 @pytest.fixture(params=["openai-compatible", "anthropic", "openai"])

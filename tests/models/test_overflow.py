@@ -2,15 +2,12 @@
 
 import pytest
 
-from tests.models import test_llama_server
 from tests.support.command import WIRE_MODELS, Project
 from tests.support.programs import needs
 from tests.support.projects import shell
 from tests.support.server import calls, say
 
 pytestmark = [pytest.mark.model, needs("llama-server")]
-
-server_url = test_llama_server.server_url  # with a window of 2,048 tokens
 
 
 def go_on_after(command, tmp_path, server_url, model):

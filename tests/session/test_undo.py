@@ -11,7 +11,7 @@ import pytest
 from latchwork.errors import AgentError
 from latchwork.events import CallAnswered, Demands, SnapshotTaken, TurnStarted
 from latchwork.messages import ToolResult
-from latchwork.session.patch import make_patch, session_patch
+from latchwork.session.patch import make_patch
 from latchwork.session.session import Session
 from latchwork.session.store import Store
 from latchwork.session.undo import plan_undo, save_edits
@@ -62,7 +62,7 @@ class Played(Project):
         return plan, saved
 
     async def apply_patch(self):
-        patch = await session_patch(self.folder, self.store)
+        patch = (await make_patch(read_work(self.folder, self.store))).content
         subprocess.run(["git", "apply"], input=patch, cwd=self.root, env=self.env, check=True)
 
 

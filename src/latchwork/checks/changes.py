@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
 
 from latchwork.events import Emit, Notice, SnapshotTaken
 from latchwork.wording import listed
+from latchwork.workspace.saving import DRAFT
 from latchwork.workspace.snapshots import Change, Snapshots
 
 
@@ -66,6 +68,8 @@ class Changes:
 
     async def _begin(self, earlier: SnapshotTaken | None) -> str:
         now = await self.snapshots.take()
+        if earlier and earlier.moment == "start" and await self._drop_drafts(earlier.tree, now.tree):
+            now = await self.snapshots.take()
         self._start = now.tree
         if now.left_out:
             self._emit(Notice(f"too large to watch for changes: {listed(now.left_out)}"))
@@ -78,3 +82,11 @@ class Changes:
             baseline = earlier.baseline
         self._emit(SnapshotTaken("start", now.tree, baseline))
         return baseline
+
+    async def _drop_drafts(self, before: str, now: str) -> bool:
+        """A kill in the middle of a save leaves its draft behind."""
+        changes = await self.snapshots.changes(before, now)
+        drafts = [each.path for each in changes if DRAFT.fullmatch(Path(each.path).name)]
+        if drafts:
+            await self.snapshots.restore(before, drafts)
+        return bool(drafts)

@@ -9,7 +9,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterator
@@ -22,12 +21,12 @@ from latchwork.checks.bytecode import drop_doubtful_bytecode
 from latchwork.errors import AgentError, Ending
 from latchwork.events import Emit, Notice
 from latchwork.wording import listed
+from latchwork.workspace.saving import DRAFT
 from latchwork.workspace.shell import Shell
 from latchwork.workspace.snapshots import Snapshots
 from latchwork.workspace.trees import EMPTY_TREE, replace_file
 
 _LOCK_POLL = 0.05  # seconds
-_DRAFT = re.compile(r"\.latchwork-[0-9a-f]{12}")  # a file that a restore was killed in the middle of
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class _Desk:
         snapshots = Snapshots(self._root, self._store, note.session)
         _, borrowed, rewritten = await _survey(note, snapshots)
         folder = await self._keep_copies(snapshots, note.own, rewritten)
-        drafts = {path for path in rewritten if _DRAFT.fullmatch(Path(path).name)}
+        drafts = {path for path in rewritten if DRAFT.fullmatch(Path(path).name)}
         await self._finish(note, snapshots, (set(note.paths) - rewritten) | drafts)
         done = [f"put back {listed(sorted(borrowed))}"] if borrowed else []
         if folder:

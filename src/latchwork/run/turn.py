@@ -170,7 +170,10 @@ class Turn:
 
     async def _clear_up_after_crash(self) -> None:
         session = self._session
-        if session.history.turn and session.history.result is None and (ended := end_survivors(session.id)):
+        history = session.history
+        # An export of a run that is still alive has no result either.
+        was_killed = history.turn and history.result is None and not history.imported
+        if was_killed and (ended := end_survivors(session.id)):
             session.emit(
                 Notice(f"the last turn was killed; {ended} of its processes lived on, and were ended")
             )

@@ -69,6 +69,8 @@ class Conversation:
                 self.last_text = "\n\n".join(filter(None, parts)) or self.last_text
             case events.Undone():
                 self._news.append("The user has undone your changes to the files.")
+            case events.Imported():
+                self._news.append("This is now another checkout, which may lack your earlier changes.")
             case events.Briefed():
                 self.briefing = event.digest
                 self._after_rewrite()

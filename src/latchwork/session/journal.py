@@ -35,7 +35,7 @@ class Journal:
         except OSError as error:
             raise self._unsaved(error) from error
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(self._descriptor)
         except BlockingIOError:
             os.close(self._descriptor)
             cause = f"session {folder.name} is in use by another process"
@@ -82,6 +82,15 @@ class Journal:
             f"cannot write {self.path}: {error.strerror}",
             ["free some space there, or point XDG_STATE_HOME at another folder"],
         )
+
+
+def _lock(descriptor: int) -> None:
+    """`agent sessions` holds the lock for an instant, to see whether a session is live."""
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.005)
+    raise BlockingIOError
 
 
 def read_journal(folder: Path) -> Iterator[Entry]:

@@ -11,7 +11,7 @@ from latchwork.errors import AgentError, Ending
 from latchwork.session.journal import FILE_NAME, Journal
 from latchwork.session.listing import summarize
 from latchwork.session.store import Store, is_live
-from latchwork.workspace.snapshots import _digest
+from latchwork.workspace.snapshots import folder_name
 
 
 @dataclass
@@ -49,10 +49,10 @@ def _delete(store: Store, folder: Path) -> bool:
 def _free_snapshots(store: Store, deleted: Collection[str]) -> int:
     """A workspace's sessions share their snapshots, and nothing locks them, so they go all or none."""
     remaining = set(store.sessions.iterdir())
-    sessions = {_digest(folder.name) for folder in remaining}
-    gone = {_digest(name) for name in deleted}
+    sessions = {folder_name(folder.name) for folder in remaining}
+    gone = {folder_name(name) for name in deleted}
     unclaimed = []
-    for trees in store.snapshots.glob("[0-9a-f]" * len(_digest(""))):
+    for trees in store.snapshots.glob("[0-9a-f]" * len(folder_name(""))):
         if (store.snapshots / f"swap-{trees.name}.json").exists():
             continue  # they hold the only copy of files that a killed run had set aside
         watchlists = {each.name for each in trees.glob("sessions/*")}
@@ -62,7 +62,7 @@ def _free_snapshots(store: Store, deleted: Collection[str]) -> int:
             unclaimed.append(trees)
     # A run in the middle of its first snapshot has no watchlist yet.
     workspaces = (summarize(folder).workspace for folder in remaining if unclaimed and is_live(folder))
-    busy = {_digest(os.path.realpath(workspace)) for workspace in workspaces if workspace}
+    busy = {folder_name(os.path.realpath(workspace)) for workspace in workspaces if workspace}
     freed = 0
     for trees in unclaimed:
         if trees.name not in busy and remaining.issuperset(store.sessions.iterdir()):

@@ -54,8 +54,10 @@ class Session:
         if agent:
             event.agent = agent
         if event.type:
-            self._journal.append(event)
-            self._fold(event)
+            try:
+                self._journal.append(event)
+            finally:
+                self._fold(event)  # what was spent counts, even if it cannot be saved
         self._show(event)
         return event
 

@@ -3,9 +3,12 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
+
+DRAFT = re.compile(r"\.latchwork-[0-9a-f]{12}")  # a file that a save or a restore was killed in the middle of
 
 
 def save(path: Path, data: bytes) -> None:

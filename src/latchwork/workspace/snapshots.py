@@ -50,8 +50,8 @@ class Snapshots:
     def __init__(self, root: Path, store: Path, session: str) -> None:
         self._root = root.resolve()
         self.store = store.resolve()
-        self._trees = Trees(self.store / _digest(self._root))
-        self._session_file = self._trees.folder / "sessions" / _digest(session)
+        self._trees = Trees(self.store / folder_name(self._root))
+        self._session_file = self._trees.folder / "sessions" / folder_name(session)
         self._loaded: Watchlist | None = None
         self._taking = asyncio.Lock()
 
@@ -228,5 +228,5 @@ class Snapshots:
             raise AgentError(Ending.SESSION, cause, [step]) from error
 
 
-def _digest(name: str | Path) -> str:
+def folder_name(name: str | Path) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:20]
