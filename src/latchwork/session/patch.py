@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
-from latchwork.session.store import Store
-from latchwork.session.work import Touched, Work, read_work
+from latchwork.session.work import Touched, Work
 from latchwork.wording import listed
 
 
@@ -14,11 +12,6 @@ class Patch:
     content: bytes
     notes: list[str]  # where it is more or less than the session's work
     paths: list[str]
-
-
-async def session_patch(folder: Path, store: Store) -> bytes:
-    """The caller first recovers any swap of files that a killed run left."""
-    return (await make_patch(read_work(folder, store))).content
 
 
 async def make_patch(work: Work, without: Collection[str] = ()) -> Patch:
