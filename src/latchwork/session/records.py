@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass, replace
 from decimal import Decimal
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from latchwork.events import EVENT_TYPES, Event
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def all_event_types() -> dict[str, type[Event]]:
+    """By name, with those that a plain run never imports."""
+    import_module("latchwork.session.review_events")
+    return EVENT_TYPES
+
+
 def to_json(event: Event, **envelope: object) -> str:
     record = {"type": event.type, **envelope, **vars(event)}
     return json.dumps(record, default=_plain, ensure_ascii=False, separators=(",", ":"))
@@ -23,7 +30,7 @@ def to_json(event: Event, **envelope: object) -> str:
 def from_record(record: Any) -> Event:
     """Raises ValueError for anything that is not one of our events."""
     name = record.get("type") if isinstance(record, dict) else None
-    if not isinstance(name, str) or name not in EVENT_TYPES:
+    if not isinstance(name, str) or not (name in EVENT_TYPES or name in all_event_types()):
         raise ValueError("not a known kind of record")
     event = adapter(name).validate_python(record)
     if agent := record.get("agent"):
