@@ -7,17 +7,21 @@ import json
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import typer
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from latchwork.cli.app import app
 from latchwork.cli.codes import ending_rows
 from latchwork.config import declared, markers
 from latchwork.config.declared import Node
+from latchwork.session.records import all_event_types
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NOTICE = "Written by scripts/generate.py. Do not edit."
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 RULES = {
     markers.NeedsTrust: "needs trust",
@@ -61,7 +65,7 @@ def config_schema() -> str:
         "additionalProperties": {"$ref": "#/$defs/Settings"},
     }
     document = {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$schema": DIALECT,
         "$comment": NOTICE,
         **schema,
         "title": "agent.toml",
@@ -69,6 +73,66 @@ def config_schema() -> str:
         "$defs": definitions,
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+class AsPrinted(GenerateJsonSchema):
+    """Describes what `to_json` writes: every field, whether or not it has a default."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return True
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        return {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"}
+
+
+def result_schema() -> str:
+    events, parts = _event_schemas(["result"])
+    return _schema_text({**events["result"], "$defs": parts})
+
+
+def events_schema() -> str:
+    events, parts = _event_schemas(sorted(all_event_types()))
+    return _schema_text(
+        {
+            "title": "Event",
+            "description": "A line of --jsonl or of a journal. Later versions may add types and fields.",
+            "type": "object",
+            "required": ["type"],
+            "properties": {
+                "type": {"type": "string"},
+                "time": {"type": "number", "description": "Seconds since 1970."},
+                "agent": {"type": "string", "description": "The subagent or reviewer that it is about."},
+            },
+            "allOf": [
+                {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{name}"}}
+                for name in events
+            ],
+            "$defs": events | parts,
+        }
+    )
+
+
+def _event_schemas(names: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Each event's schema by its `type`, and the schemas that those refer to."""
+    adapters = [(name, "serialization", TypeAdapter(all_event_types()[name])) for name in names]
+    references, document = TypeAdapter.json_schemas(adapters, schema_generator=AsPrinted)
+    classes, events = document["$defs"], {}
+    for (name, _), reference in references.items():
+        schema = classes[reference["$ref"].removeprefix("#/$defs/")]
+        properties = {"type": {"const": name}, **schema["properties"]}
+        events[name] = {**schema, "properties": properties, "required": list(properties)}
+    text = json.dumps(classes)
+    return events, {name: schema for name, schema in classes.items() if f'"#/$defs/{name}"' in text}
+
+
+def _schema_text(schema: dict[str, Any]) -> str:
+    return json.dumps({"$schema": DIALECT, "$comment": NOTICE, **schema}, indent=2) + "\n"
 
 
 def settings_page() -> str:
@@ -188,6 +252,8 @@ GENERATED: dict[str, Callable[[], str]] = {
     "docs/cli.md": commands_page,
     "docs/endings.md": endings_page,
     "docs/settings.md": settings_page,
+    "schemas/events.schema.json": events_schema,
+    "schemas/result.schema.json": result_schema,
 }
 
 

@@ -9,8 +9,10 @@ from latchwork.events import Result, UsageTotal
 from latchwork.session.records import to_json
 from latchwork.session.result import with_error
 from latchwork.text import printable
+from latchwork.wording import ends_of
 
 _CI_VARIABLES = ("GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION")
+_ANNOTATION_CHARACTERS = 3000  # GitHub cuts one at 4,096
 
 
 def report(result: Result, invocation: Invocation) -> int:
@@ -23,6 +25,8 @@ def report(result: Result, invocation: Invocation) -> int:
     if invocation.stdout.lost and result.exit_code != Ending.BROKEN_PIPE.exit_code:
         lines.append("note: stdout is incomplete, as its reader did not take it all")
     lines += error_lines(result, colour=uses_colour(invocation))
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        lines += _annotation(result)
     invocation.stderr.write("\n".join([*lines, result_line(result), ""]))
     return result.exit_code
 
@@ -71,6 +75,16 @@ def result_line(result: Result) -> str:
 def format_cost(cost: float) -> str:
     """In cents, or finer where that would make a real cost look like none."""
     return f"{cost:.2f}" if cost >= 0.1 or not cost else f"{max(cost, 1e-6):.6f}".rstrip("0").ljust(4, "0")
+
+
+def _annotation(result: Result) -> list[str]:
+    """The error as a command to GitHub's runner, which shows it on the run's page."""
+    if result.error is None:
+        return []
+    # The runner prints the decoded lines in the log, where they too must not pass for ours.
+    cause = safe.behind_gutter(ends_of(result.error.cause.strip(), _ANNOTATION_CHARACTERS))
+    message = f"{safe.one_line(result.error.title)}\n{cause}".replace("%", "%25").replace("\n", "%0A")
+    return [f"::error title={result.code}::{message}"]
 
 
 def _stdout(result: Result, output_format: str) -> str:
