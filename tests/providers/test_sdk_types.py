@@ -9,6 +9,7 @@ import pytest
 import typing_extensions
 
 from latchwork.messages import Reply, ToolCall, ToolResult, UserMessage
+from tests.support.pictures import picture
 from tests.support.server import call, calls, say
 from tests.support.server_clients import connect
 
@@ -55,6 +56,13 @@ async def test_a_full_request_fits_the_vendors_types(provider):
     async with connect(provider, step, say("ok"), model="claude-opus-5-6", effort="high") as client:
         reply = await client.send(*history)
         history += [reply, ToolResult(reply.calls[0].id, "read_file", "y"), UserMessage("A reminder.")]
+        history += [
+            UserMessage("Look.", (picture(),)),
+            Reply("", (ToolCall("c2", "read_file", "{}"), ToolCall("c3", "read_file", "{}"))),
+            ToolResult("c2", "read_file", "a.png", images=(picture(),)),
+            ToolResult("c3", "read_file", "b.png", True, (picture(),)),
+        ]
         await client.send(*history, max_output_tokens=100, cache_key="session")
     assert fits(client.body, kind)
+    assert client.server.requests[-1].images == [picture()] * 3
     assert not fits(client.body | {"tools": [{"nmae": "x"}]}, kind)

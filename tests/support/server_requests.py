@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from latchwork.messages import Image
+
 WIRES = {"/messages": "anthropic", "/responses": "responses", "/chat/completions": "chat"}
 
 
@@ -58,6 +60,10 @@ class Received:
         return "\n".join(reversed(texts))
 
     @property
+    def images(self):
+        return list(_images(self.body.get("messages") or self.body["input"]))
+
+    @property
     def max_output_tokens(self):
         names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
         return next((self.body[name] for name in names if name in self.body), None)
@@ -68,6 +74,16 @@ class Received:
 
 def blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def _images(content):
+    for block in content if isinstance(content, list) else []:
+        if block.get("type") == "image":
+            yield Image(block["source"]["media_type"], block["source"]["data"])
+        elif url := block.get("image_url"):
+            url = url["url"] if block["type"] == "image_url" else url
+            yield Image(*url.removeprefix("data:").split(";base64,"))
+        yield from _images(block.get("content") or block.get("output"))
 
 
 def _text(content):

@@ -11,6 +11,7 @@ from latchwork.tools.search import Search
 from latchwork.tools.write_file import WriteFile
 from latchwork.workspace import blocks
 from tests.support.file_tools import FileTools
+from tests.support.pictures import png
 
 pytestmark = pytest.mark.anyio
 
@@ -21,7 +22,8 @@ def tools(tmp_path):
 
 
 def test_the_four_specs_stay_small(tools):
-    specs = [tool(tools.files).spec() for tool in (ReadFile, WriteFile, EditFile, Search)]
+    specs = [tool(tools.files).spec() for tool in (ReadFile, WriteFile, EditFile)]
+    specs.append(Search(tools.files, lambda path: False).spec())
     sent = [{"name": s.name, "description": s.description, "parameters": s.parameters} for s in specs]
     assert len(json.dumps(sent, separators=(",", ":"))) < 1400
 
@@ -64,7 +66,9 @@ async def test_an_empty_file_says_so(tools):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("logo.png", "binary"),
+        ("logo.png", "damaged or incomplete image"),
+        ("huge.png", "image over the limit of 3,750,000 bytes"),
+        ("program.png", "binary"),
         ("fifo", "not a regular file"),
         ("/dev/zero", "not a regular file"),
         (".", "a folder"),
@@ -76,6 +80,8 @@ async def test_an_empty_file_says_so(tools):
 )
 async def test_what_is_not_a_text_file_is_refused_with_the_reason(tools, name, reason):
     tools.put("logo.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    os.truncate(tools.put("huge.png", png()), 1 << 30)
+    tools.put("program.png", b"\x7fELF\2\1\1\0\0\0")
     os.mkfifo(tools.root / "fifo")
     (tools.root / "loop").symlink_to("loop")
     with pytest.raises(ToolError, match=reason):

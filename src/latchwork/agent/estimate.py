@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from latchwork.messages import Message, Reply, Request, ToolResult
+from latchwork.messages import Image, Message, Reply, Request, ToolResult
 
 # Prose runs at about four bytes a token and code at three; numbers, hashes and CJK come nearer two.
 LIKELY_BYTES_PER_TOKEN = 3.5
@@ -16,7 +16,7 @@ def size_of(message: Message) -> int:
         calls = sum(_bytes(call.arguments) + len(call.name) + _FRAMING_BYTES for call in message.calls)
         return _bytes(message.text) + _bytes(message.reasoning) + calls + _FRAMING_BYTES
     framing = 2 * _FRAMING_BYTES if isinstance(message, ToolResult) else _FRAMING_BYTES
-    return _bytes(message.text) + framing
+    return _bytes(message.text) + framing + sum(map(_image_bytes, message.images))
 
 
 def tokens_in(messages: Iterable[Message], bytes_per_token: float = LIKELY_BYTES_PER_TOKEN) -> int:
@@ -36,6 +36,13 @@ def input_tokens(request: Request, bytes_per_token: float = LIKELY_BYTES_PER_TOK
 def prefix_tokens(request: Request, bytes_per_token: float = LIKELY_BYTES_PER_TOKEN) -> int:
     size = _bytes(request.system) + sum(len(json.dumps(vars(tool))) for tool in request.tools)
     return int(size / bytes_per_token)
+
+
+def _image_bytes(image: Image) -> int:
+    """The size of a text that costs as much."""
+    from latchwork.images import tokens
+
+    return int(tokens(image) * LIKELY_BYTES_PER_TOKEN)
 
 
 def _bytes(text: str) -> int:

@@ -74,12 +74,12 @@ def _read_bytes(name: str) -> bytes:
                 data = file.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise AgentError(Ending.USAGE, f"cannot read {_label(name)}: {error.strerror}") from error
-    if len(data) > MAX_INPUT_BYTES:
-        raise _too_large(_label(name))
     return data
 
 
 def _text(name: str, data: bytes) -> str:
+    if len(data) > MAX_INPUT_BYTES:
+        raise _too_large(_label(name))
     try:
         return decode(data)
     except NotTextError as error:
@@ -92,7 +92,8 @@ def _image(name: str, data: bytes) -> Image | None:
     try:
         return as_image(data)
     except ValueError as error:
-        raise AgentError(Ending.USAGE, f"cannot use {_label(name)}: {error}") from error
+        steps = ["save it again as PNG or JPEG, smaller if need be"]
+        raise AgentError(Ending.USAGE, f"cannot use {_label(name)}: {error}", steps) from error
 
 
 def _label(name: str) -> str:

@@ -37,6 +37,10 @@ class StaleThinkingError(ProviderError):
     """The provider refused replayed thinking. The request may pass without any wire forms."""
 
 
+class ImageError(ProviderError):
+    """The provider's error speaks of images. The request may pass without them."""
+
+
 class Listener(Protocol):
     """Hears a reply as it is streamed."""
 
@@ -52,7 +56,7 @@ class Model(Protocol):
     name: str  # PROVIDER/NAME
 
     async def send(self, request: Request, listener: Listener) -> Reply:
-        """Make exactly one request. The ids of the reply's calls are unique in the conversation."""
+        """Make at most one billable request. The ids of the reply's calls are unique in the conversation."""
 
     async def context_window(self) -> int | None:
         """How many tokens the model holds, if it can be asked."""

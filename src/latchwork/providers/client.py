@@ -11,9 +11,9 @@ import httpx
 from latchwork import __version__
 from latchwork.config.settings import ModelSettings
 from latchwork.errors import Ending
-from latchwork.messages import Reply, Request
-from latchwork.providers import network
-from latchwork.providers.base import Listener, ProviderError
+from latchwork.messages import Reply, Request, ToolResult
+from latchwork.providers import network, unseen
+from latchwork.providers.base import ImageError, Listener, ProviderError, StaleThinkingError
 from latchwork.providers.call_ids import with_unique_ids
 from latchwork.providers.choose import Choice
 from latchwork.providers.failures import TRY_LATER, classify
@@ -44,8 +44,29 @@ class HttpModel:
         self._url = endpoint_url(choice, path)
         self._headers = request_headers(choice)
         self._client = network.build_client(choice)
+        self._unseen: set[ToolResult] = set()  # those whose images this model has refused
 
     async def send(self, request: Request, listener: Listener) -> Reply:
+        request = unseen.without_images(request, self._unseen)
+        try:
+            return await self._send_once(request, listener)
+        except ProviderError as error:
+            # Servers word this refusal in many ways, so any outright refusal may be about a tool's image.
+            suspects = unseen.results_with_images(request)
+            if not (suspects and _may_be_about_images(error)):
+                raise self._explained(error, request) from None
+            self._unseen |= suspects
+            if error.lost:  # it may have been billed, so the next attempt needs its own reservation
+                error.retryable, error.retry_after = True, 0
+                raise
+        return await self.send(request, listener)
+
+    def _explained(self, error: ProviderError, request: Request) -> ProviderError:
+        if isinstance(error, ImageError) and unseen.has_attached_images(request):
+            return unseen.attachment_refused(self.name, error.cause, error.meta, error.lost)
+        return error
+
+    async def _send_once(self, request: Request, listener: Listener) -> Reply:
         limits = (request.max_output_tokens, self._choice.default_output_tokens)
         limit = next((each for each in limits if each is not None), None)
         body = encode(self._write_body(request, self._choice, limit))
@@ -128,6 +149,11 @@ class HttpModel:
         cause = f"{self._choice.host} answered with something other than an event stream"
         steps = ["check that --base-url is the API's root, which usually ends in /v1, and that it can stream"]
         return ProviderError(Ending.REQUEST_REJECTED, cause, steps, {"model": self.name}, lost=True)
+
+
+def _may_be_about_images(error: ProviderError) -> bool:
+    outright = error.ending is Ending.REQUEST_REJECTED and not error.lost
+    return isinstance(error, ImageError) or (outright and not isinstance(error, StaleThinkingError))
 
 
 def _tell(listener: Listener, reader: Reader) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from latchwork.errors import SESSION, Ending
-from latchwork.providers.base import ProviderError, StaleThinkingError
+from latchwork.providers.base import ImageError, ProviderError, StaleThinkingError
 from latchwork.providers.choose import Choice
 
 TRY_LATER = f"agent resume {SESSION}"
@@ -55,6 +55,13 @@ _REFUSAL = _any_of(r'"(content_filter|bio_policy|misalignment_policy_violation)"
 _RATE_LIMIT = _any_of(r"rate_limit|ramp_limit_exceeded|slow_down|RESOURCE_EXHAUSTED")
 _REJECTED = _any_of(r"invalid_request_error|invalid_prompt|not_found_error|model_not_found")
 _NO_TOOLS = _any_of(r"requires --jinja|--enable-auto-tool-choice|does not support tools")
+# A server error must say plainly that it is about images, or it would lose its retries.
+_NO_IMAGES = _any_of(
+    r"image input|mmproj|(not support|unsupported).{0,40}(image|vision|multi-?modal)",
+    r"(image|vision|multi-?modal).{0,40}(not supported|unsupported|not enabled)",
+    r"not an? (multi-?modal|vision)|failed to (load|decode|process) (the )?image|image: unknown format",
+)
+_ABOUT_IMAGES = _any_of(r"image|\bvision|multi-?modal", r"content.{0,40}(must|should) be a (valid )?string")
 
 
 def classify(status: int | None, headers: Mapping[str, str], body: str, choice: Choice) -> ProviderError:
@@ -87,7 +94,13 @@ def classify(status: int | None, headers: Mapping[str, str], body: str, choice: 
         retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     stale = ending is Ending.REQUEST_REJECTED and _STALE.search(evidence)
     steps = _next_steps(ending, effective, evidence, choice)
-    kind = StaleThinkingError if stale else ProviderError
+    kind = (
+        StaleThinkingError
+        if stale
+        else ImageError
+        if _blames_images(ending, evidence, choice)
+        else ProviderError
+    )
     return kind(ending, cause, steps, meta, retryable=retryable, retry_after=wait, lost=status is None)
 
 
@@ -112,9 +125,18 @@ def _ending(status: int | None, evidence: str) -> Ending:
         return Ending.RATE_LIMITED
     if _NO_TOOLS.search(evidence) or (status is None and _REJECTED.search(evidence)):
         return Ending.REQUEST_REJECTED
+    if status in (None, 500, 501) and _NO_IMAGES.search(evidence):
+        return Ending.REQUEST_REJECTED
     if status is None or status in (408, 409) or status >= 500:
         return Ending.PROVIDER
     return Ending.REQUEST_REJECTED
+
+
+def _blames_images(ending: Ending, evidence: str, choice: Choice) -> bool:
+    wording = redact(evidence, choice.model)  # which may be called anything-vision
+    return ending is Ending.REQUEST_REJECTED and bool(
+        _ABOUT_IMAGES.search(wording) or _NO_IMAGES.search(wording)
+    )
 
 
 def _next_steps(ending: Ending, status: int | None, evidence: str, choice: Choice) -> list[str]:

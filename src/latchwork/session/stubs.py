@@ -3,12 +3,13 @@
 import json
 from dataclasses import replace
 
-from latchwork.messages import Message, Reply, ToolCall
+from latchwork.messages import Image, Message, Reply, ToolCall
 from latchwork.text import clean
 from latchwork.wording import ends_of, shortened
 
 _STUB_SIZE = 160
 _LONG_ARGUMENT = 1000
+_CHARACTERS_PER_TOKEN = 4
 
 
 def stub(message: Message, keep: int) -> Message:
@@ -18,6 +19,9 @@ def stub(message: Message, keep: int) -> Message:
         return replace(
             message, calls=calls, text=ends_of(message.text, max(keep, _LONG_ARGUMENT)), reasoning=""
         )
+    if message.images and _as_characters(message.images) > keep:
+        text = stub(replace(message, images=()), keep).text
+        return replace(message, text=f"{text}\n[image dropped to save room]", images=())
     if len(message.text) <= keep + _STUB_SIZE:
         return message
     if keep:
@@ -25,6 +29,12 @@ def stub(message: Message, keep: int) -> Message:
             message, text=f"{ends_of(message.text, keep)}\n[cut to fit the window; ask for less at a time]"
         )
     return replace(message, text=f"[dropped to save room; it began: {shortened(message.text, 50)}]")
+
+
+def _as_characters(images: tuple[Image, ...]) -> int:
+    from latchwork.images import tokens
+
+    return sum(map(tokens, images)) * _CHARACTERS_PER_TOKEN
 
 
 def _stub_call(call: ToolCall, longest: int) -> ToolCall:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from latchwork.text import NotTextError
 from latchwork.tools.base import Output, Params
 from latchwork.tools.file_tool import FileTool, reporting
 from latchwork.workspace.blocks import read_blocks
@@ -20,7 +21,7 @@ class ReadParams(Params):
 
 class ReadFile(FileTool[ReadParams]):
     name = "read_file"
-    description = "Read a text file."
+    description = "Read a text file or image."
     params = ReadParams
 
     async def run(self, params: ReadParams) -> Output:
@@ -29,9 +30,29 @@ class ReadFile(FileTool[ReadParams]):
             path = self.files.admit_read(params.path)
             if path.is_dir():
                 raise FileError("a folder. List it with search.")
-            text = await _text_from(path, first, room)
+            try:
+                text = await _text_from(path, first, room)
+            except NotTextError:
+                if picture := _picture(path, self.files.label(path)):
+                    return picture
+                raise
             self.files.note_read(path)
         return Output(_page(text, first, params.limit, room) or "[empty file]")
+
+
+def _picture(path: Path, label: str) -> Output | None:
+    from latchwork.images import MAX_IMAGE_BYTES, as_image, dimensions
+
+    with path.open("rb") as file:
+        data = file.read(MAX_IMAGE_BYTES + 1)
+    try:
+        image = as_image(data)
+    except ValueError as error:
+        raise FileError(f"{error}, so it cannot be shown.") from None
+    if image is None:
+        return None
+    size = "x".join(map(str, dimensions(data) or ()))
+    return Output(f"[{label}: {image.media_type}, {size}, {len(data):,} bytes]", images=(image,))
 
 
 async def _text_from(path: Path, first: int, room: int) -> str:

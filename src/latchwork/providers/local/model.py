@@ -9,6 +9,7 @@ from importlib import metadata
 
 from latchwork.errors import Ending
 from latchwork.messages import Reply, Request, ToolCall, Usage
+from latchwork.providers import unseen
 from latchwork.providers.base import Listener, ProviderError
 from latchwork.providers.call_ids import with_unique_ids
 from latchwork.providers.local.conversation import Conversation
@@ -37,6 +38,11 @@ class LocalModel:
         return self._window
 
     async def send(self, request: Request, listener: Listener) -> Reply:
+        if unseen.has_attached_images(request):
+            raise unseen.attachment_refused(
+                self.name, "the embedded engine reads only text", {"model": self.name}
+            )
+        request = unseen.without_images(request, unseen.results_with_images(request))
         async with self._one_at_a_time:
             try:
                 engine = self._engine or await self._load(listener)

@@ -5,9 +5,20 @@ in one block, are only marked, and filled in from the neutral reply.
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
-from latchwork.messages import Message, Reply, Request, StopReason, ToolCall, ToolResult, Usage
+from latchwork.messages import (
+    Image,
+    Message,
+    Reply,
+    Request,
+    StopReason,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from latchwork.providers.choose import Choice
 from latchwork.providers.wire import writing
 from latchwork.providers.wire.reading import DraftCall, Json, Reader, count, join, stop_reason
@@ -58,9 +69,7 @@ def _turns(messages: tuple[Message, ...], model: str) -> list[Json]:
             continue
         if not turns or turns[-1]["role"] != "user":
             turns.append({"role": "user", "content": []})
-        text = writing.filled(message.text)
-        block = _result(message, text) if isinstance(message, ToolResult) else {"type": "text", "text": text}
-        turns[-1]["content"].append(block)
+        turns[-1]["content"] += [_result(message)] if isinstance(message, ToolResult) else _blocks(message)
     # A marker looks back only twenty blocks, so the end of the previous request gets one too.
     for turn in turns[-3:]:
         if turn["role"] == "user":
@@ -68,8 +77,19 @@ def _turns(messages: tuple[Message, ...], model: str) -> list[Json]:
     return turns
 
 
-def _result(result: ToolResult, text: str) -> Json:
-    block: Json = {"type": "tool_result", "tool_use_id": writing.fit_id(result.call_id, _ID), "content": text}
+def _blocks(message: UserMessage | ToolResult) -> list[Json]:
+    return [*map(_image, message.images), {"type": "text", "text": writing.filled(message.text)}]
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+
+
+def _result(result: ToolResult) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": writing.fit_id(result.call_id, _ID)}
+    if result.is_error and result.images:  # a result that is flagged may hold only text
+        return block | {"content": _blocks(replace(result, text=writing.result_text(result)))}
+    block["content"] = _blocks(result) if result.images else writing.filled(result.text)
     return block | {"is_error": True} if result.is_error else block
 
 

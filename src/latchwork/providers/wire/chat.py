@@ -6,9 +6,10 @@ extra content (Gemini's signature).
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from latchwork.messages import Reply, Request, StopReason, ToolResult
+from latchwork.messages import Message, Reply, Request, StopReason, ToolResult, UserMessage
 from latchwork.providers.choose import Choice
 from latchwork.providers.wire import writing
 from latchwork.providers.wire.reading import DraftCall, Json, Reader, count, join, split_usage, stop_reason
@@ -55,7 +56,7 @@ def _turns(request: Request, choice: Choice) -> list[Json]:
     strict = choice.preset.strict_history
     ids = _STRICT_ID if strict else _ID
     turns: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    for message in request.messages:
+    for message in _images_after_results(request.messages):
         previous = turns[-1]["role"] if turns else None
         if isinstance(message, ToolResult):
             call_id = writing.fit_id(message.call_id, ids)
@@ -64,12 +65,41 @@ def _turns(request: Request, choice: Choice) -> list[Json]:
             if not writing.is_empty(message):
                 turns.append(_assistant_turn(message, choice, ids))
         elif previous == "user":  # many chat templates insist that roles alternate
-            turns[-1]["content"] += "\n\n" + message.text
+            turns[-1]["content"] = _joined(turns[-1]["content"], message)
         else:
             if strict and previous == "tool":
                 turns.append({"role": "assistant", "content": "Noted."})
-            turns.append({"role": "user", "content": writing.filled(message.text)})
+            turns.append({"role": "user", "content": _user_content(message)})
     return turns
+
+
+def _images_after_results(messages: Iterable[Message]) -> Iterator[Message]:
+    """A tool message holds only text, and nothing may come between the results of one reply."""
+    waiting: list[Message] = []
+    for message in messages:
+        if not isinstance(message, ToolResult):
+            yield from waiting
+            waiting = []
+        elif message.images:
+            waiting.append(UserMessage(f"What {message.name} returned, as an image:", message.images))
+        yield message
+    yield from waiting
+
+
+def _user_content(message: UserMessage) -> str | list[Json]:
+    text = writing.filled(message.text)
+    shown = [{"type": "image_url", "image_url": {"url": writing.data_url(each)}} for each in message.images]
+    return [*_parts(text), *shown] if shown else text
+
+
+def _joined(content: str | list[Json], message: UserMessage) -> str | list[Json]:
+    if isinstance(content, str) and not message.images:
+        return f"{content}\n\n{message.text}"
+    return _parts(content) + _parts(_user_content(message))
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _assistant_turn(reply: Reply, choice: Choice, ids: re.Pattern[str]) -> Json:

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from latchwork.messages import Reply, Request, StopReason, ToolCall, ToolResult
+from latchwork.messages import Image, Reply, Request, StopReason, ToolCall, ToolResult
 from latchwork.providers.choose import Choice
 from latchwork.providers.wire import writing
 from latchwork.providers.wire.reading import Json, Reader, StreamFailure, count, split_usage, stop_reason
@@ -61,12 +61,20 @@ def _items(request: Request, model: str) -> Iterator[Json]:
     for position, message in enumerate(request.messages):
         if isinstance(message, ToolResult):
             call_id = writing.fit_id(message.call_id, _ID)
-            yield {"type": "function_call_output", "call_id": call_id, "output": writing.result_text(message)}
+            output = _content(writing.result_text(message), message.images)
+            yield {"type": "function_call_output", "call_id": call_id, "output": output}
         elif not isinstance(message, Reply):
-            yield {"role": "user", "content": writing.filled(message.text)}
+            yield {"role": "user", "content": _content(writing.filled(message.text), message.images)}
         elif not writing.is_empty(message):
             plain = _PLAIN_MESSAGE | {"id": f"msg_{position}"}
             yield from _reply_items(message, writing.own_form(message, model) or [plain])
+
+
+def _content(text: str, images: tuple[Image, ...]) -> str | list[Json]:
+    shown = [
+        {"type": "input_image", "image_url": writing.data_url(each), "detail": "auto"} for each in images
+    ]
+    return [{"type": "input_text", "text": text}, *shown] if shown else text
 
 
 def _reply_items(reply: Reply, layout: list[Json]) -> list[Json]:

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any
 
-from latchwork.messages import Reply, ToolCall, ToolResult
+from latchwork.messages import Image, Reply, ToolCall, ToolResult
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -28,6 +28,10 @@ def own_form(reply: Reply, model: str) -> Any:
 
 def filled(text: str) -> str:
     return text if text and not text.isspace() else "(empty)"
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
 
 
 def result_text(result: ToolResult) -> str:
