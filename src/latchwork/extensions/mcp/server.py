@@ -44,6 +44,7 @@ class Server:
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._scope = anyio.CancelScope()
         self._task: asyncio.Task[Exception | None] | None = None
+        self._calls: set[asyncio.Task[types.CallToolResult]] = set()
 
     async def start(self) -> str | None:
         """Says why, if it would not."""
@@ -58,15 +59,21 @@ class Server:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         patience = self.settings.call_timeout
+        # Cancelled, the library spends up to 5 s on telling a server that no longer reads. We do not wait.
+        calling = asyncio.create_task(self._client.result().call_tool(tool, arguments))
+        self._calls.add(calling)
+        calling.add_done_callback(self._calls.discard)
         try:
             async with asyncio.timeout(patience):
-                return await self._client.result().call_tool(tool, arguments)
+                return await asyncio.shield(calling)
         except TimeoutError:
             problem = f"gave no answer in {format_duration(patience)}. The call may still take effect."
         except ConnectionClosedError as error:
             problem = f"is out of reach: {self._explain(_describe(error))}"
         except Exception as error:
             problem = f"failed the call: {self.mask(_describe(error))[:_SHOWN]}"
+        finally:
+            calling.cancel()
         raise ToolError(f"MCP server {self.name} {problem}")
 
     def mask(self, text: str) -> str:
@@ -85,8 +92,10 @@ class Server:
         finally:
             await self._transport.end()
         await asyncio.wait([self._task], timeout=GRACE)
-        if self._task.cancel():  # an HTTP server that does not answer the farewell
-            await asyncio.wait([self._task], timeout=GRACE)
+        # What is left waits for a server that does not answer, such as a remote one's farewell.
+        tasks: list[asyncio.Task[Any]] = [self._task, *self._calls]
+        if left := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(left, timeout=GRACE)
 
     async def _serve(self) -> Exception | None:
         try:

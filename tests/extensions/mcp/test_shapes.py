@@ -1,0 +1,70 @@
+import json
+import re
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from latchwork.extensions.mcp.names import offered_names
+from latchwork.extensions.mcp.schemas import acceptable
+from latchwork.extensions.mcp.variables import expand
+
+NAMES = st.lists(st.sampled_from(["a", "_", "__", ".", "é", "x" * 40]), max_size=3).map("".join)
+KEYS = ["anyOf", "allOf", "$ref", "$defs", "properties", "required", "items", "type", "const", "a"]
+JSON = st.recursive(
+    st.sampled_from([None, True, 1, "a", "array", "#/$defs/a"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(st.sets(st.tuples(NAMES, NAMES), max_size=8))
+def test_names_are_unique_and_fit_every_wire(sources):
+    names = offered_names(sources).values()
+    assert len(set(names)) == len(sources)
+    assert all(re.fullmatch(r"mcp__[A-Za-z0-9_-]{1,59}", name) for name in names)
+
+
+def test_a_plain_name_survives_a_clash_and_two_that_are_spelt_alike_are_told_apart():
+    names = offered_names([("s", "a_b"), ("s", "a.b"), ("s", "c.d"), ("t__u", "v"), ("t", "u__v")])
+    assert (names["s", "a_b"], names["s", "c.d"]) == ("mcp__s__a_b", "mcp__s__c_d")
+    assert len(set(names.values())) == 5
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), JSON))
+def test_any_schema_becomes_one_plain_object(schema):
+    flat = json.loads(json.dumps(acceptable(schema)))
+    assert flat["type"] == "object" and set(flat) <= {"type", "properties", "required", "$defs"}
+    assert set(flat.get("required", ())) <= set(flat["properties"])
+
+
+def test_choices_and_references_at_the_top_are_merged():
+    base = {"properties": {"title": {"type": "array", "title": "T"}}, "required": ["title"]}
+    kinds = [{"properties": {"kind": {"const": kind}}, "required": ["kind"]} for kind in "ab"]
+    flat = acceptable({"$schema": "x", "$ref": "#/$defs/base", "oneOf": kinds, "$defs": {"base": base}})
+    assert flat["properties"] == {
+        "title": {"type": "array", "items": {}},
+        "kind": {"anyOf": [{"enum": ["a"]}, {"enum": ["b"]}]},
+    }
+    assert flat["required"] == ["title"]
+
+
+def test_an_old_drafts_schema_becomes_valid_today():
+    number = {"type": "number", "required": True, "minimum": 0, "exclusiveMinimum": True}
+    flat = acceptable({"properties": {"pair": {"type": "array", "items": [number, number]}}})
+    assert jsonschema.Draft202012Validator(jsonschema.Draft202012Validator.META_SCHEMA).is_valid(flat)
+
+
+def test_variables_expand_with_defaults_and_bare_ones_stay():
+    environ = {"A": "1", "EMPTY": ""}
+    assert (
+        expand("${A} ${A:-x} ${B:-y z} ${EMPTY:-d} [${EMPTY}${B:-}] $A ${", environ) == "1 1 y z d [] $A ${"
+    )
+    with pytest.raises(ValueError, match="B is not set"):
+        expand("${B}", environ)
+
+
+@given(st.text("${}:-A\\1"), st.text("{}:-A\\"))
+def test_a_value_is_put_in_as_it_is(value, around):
+    assert expand(f"{around}${{A}}{around}", {"A": value}) == around + value + around
