@@ -7,6 +7,7 @@ import pytest
 
 from latchwork import __version__
 from latchwork.errors import Ending
+from tests.support.command import AGENT
 from tests.support.server import ScriptedServer, say
 
 
@@ -27,7 +28,7 @@ def test_help_groups_the_flags_and_shows_examples(project):
 
 def test_the_shell_can_complete_a_flag(project):
     asking = {"_AGENT_COMPLETE": "complete_bash", "COMP_WORDS": "agent run --max-i", "COMP_CWORD": "2"}
-    assert project.agent(env=asking).stdout.split() == ["--max-iterations"]
+    assert project.agent(env=asking, program=(AGENT,)).stdout.split() == ["--max-iterations"]
 
 
 def test_codes_lists_every_ending_with_a_status_of_its_own(project):

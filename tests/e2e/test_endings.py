@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.command import Gate, is_alive
+from tests.support.command import AGENT, Gate, is_alive
 from tests.support.projects import RED, shell, write
 from tests.support.server import calls, cut, finish, forever, http_error, say, silent
 
@@ -51,7 +51,7 @@ def counting(request):
     ],
 )
 def test_each_ending_has_its_own_code_and_status(project, ending, step, flags, requests):
-    ran = project.run([forever(step)] if step else [], "--json", *flags).ended(ending)
+    ran = project.run([forever(step)] if step else [], "--json", *flags, program=(AGENT,)).ended(ending)
     assert len(ran.requests) == requests
     assert ran.json["error"]["cause"]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from latchwork.errors import Ending
 from tests.support.server import ScriptedServer
+from tests.support.warm import run_warm
 
 AGENT = str(Path(sys.executable).with_name("agent"))
 MODEL = "openai-compatible/scripted"
@@ -141,25 +142,40 @@ class Project:
         return self.agent(*arguments, script=script)
 
     def agent(self, *arguments, script=(), input=None, **how):
+        if input is None and how.keys() <= {"env", "cwd"} and not os.environ.get("LATCHWORK_COLD"):
+            return self._warm(arguments, script, **how)
         if input is not None:
             how["stdin"] = subprocess.PIPE
         with self.start(*arguments, script=script, **how) as running:
             return running.wait(input)
 
+    def _warm(self, arguments, script, env=None, cwd=None):
+        with ScriptedServer(script) as server:
+            environment = self._environment(server, env)
+            return _ran(server, *run_warm(list(map(str, arguments)), environment, cwd or self.root, PATIENCE))
+
+    def _environment(self, server, changes):
+        environment = {**self.env, "AGENT_BASE_URL": server.url, **(changes or {})}
+        return {name: str(value) for name, value in environment.items() if value is not None}
+
     @contextmanager
     def start(self, *arguments, script=(), env=None, program=(AGENT,), **popen):
         with ExitStack() as stack:
             server = stack.enter_context(ScriptedServer(script))
-            environment = {**self.env, "AGENT_BASE_URL": server.url, **(env or {})}
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
             process = subprocess.Popen(
                 [*program, *map(str, arguments)],
-                env={name: value for name, value in environment.items() if value is not None},
+                env=self._environment(server, env),
                 **{"cwd": self.root, **streams, **popen},
             )
             stack.enter_context(process)
             stack.callback(process.kill)
             yield Running(process, server)
+
+
+def _ran(server, exit_code, stdout, stderr):
+    assert not server.rejections, stderr.decode()
+    return Ran(exit_code, stdout.decode(), stderr.decode(), server.requests)
 
 
 @dataclass
@@ -169,9 +185,7 @@ class Running:
 
     def wait(self, input=None):
         stdout, stderr = self.process.communicate(input, timeout=PATIENCE)
-        stdout, stderr = (stdout or b"").decode(), (stderr or b"").decode()
-        assert not self.server.rejections, stderr
-        return Ran(self.process.returncode, stdout, stderr, self.server.requests)
+        return _ran(self.server, self.process.returncode, stdout or b"", stderr or b"")
 
     def read_until(self, kind):
         """With --jsonl: the next event of this type."""
