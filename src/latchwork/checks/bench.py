@@ -7,7 +7,6 @@ from typing import Literal
 
 from latchwork.checks.breaker import Breaker
 from latchwork.checks.changes import Changes
-from latchwork.checks.execute import run_tests
 from latchwork.checks.known import forgive
 from latchwork.checks.testrun import TestRun
 from latchwork.errors import Ending
@@ -78,6 +77,8 @@ class Bench:
         self, command: str, timeout: float | None, by: By, shell: Shell | None = None
     ) -> TestRun:
         """One journalled run, which the breaker does not count."""
+        from latchwork.checks.execute import run_tests  # the report readers can wait for the first run
+
         self._emit(Progress(f"running {command}"))
         run = forgive(await run_tests(shell or self.shell, command, timeout=timeout), self._known(command))
         if shell and shell.root != self.shell.root:

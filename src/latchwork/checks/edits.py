@@ -3,9 +3,9 @@
 import asyncio
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from latchwork.checks.originals import Edits
 from latchwork.checks.project_files import Project
 from latchwork.checks.reach import Reach
 from latchwork.checks.runner_config import comparison, hooks_into_runner, is_runner_config
@@ -13,14 +13,6 @@ from latchwork.checks.testfiles import TestFiles, matcher
 from latchwork.text import decode
 from latchwork.workspace.snapshots import Change, Snapshots
 from latchwork.workspace.trees import EMPTY_TREE
-
-
-@dataclass(frozen=True)
-class Edits:
-    edited: tuple[str, ...] = ()  # tests and configuration that were changed or deleted; configuration added
-    new_tests: tuple[str, ...] = ()  # these may need the edits, so they are kept out of the originals' run
-    unseen: tuple[str, ...] = ()  # configuration that a new ignore rule keeps out of snapshots
-    first_tests: bool = False  # the project had no test file, and no script of the check was edited
 
 
 class EditFinder:

@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from latchwork.checks.edits import Edits
 from latchwork.checks.rewind import Rewind
 from latchwork.checks.testrun import TestRun
 from latchwork.wording import counted, listed
 
 _UNLOADED_MODULE = "unittest.loader._FailedTest."
+
+
+@dataclass(frozen=True)
+class Edits:
+    edited: tuple[str, ...] = ()  # tests and configuration that were changed or deleted; configuration added
+    new_tests: tuple[str, ...] = ()  # these may need the edits, so they are kept out of the originals' run
+    unseen: tuple[str, ...] = ()  # configuration that a new ignore rule keeps out of snapshots
+    first_tests: bool = False  # the project had no test file, and no script of the check was edited
 
 
 @dataclass(frozen=True)

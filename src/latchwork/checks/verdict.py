@@ -8,10 +8,8 @@ from pathlib import Path
 from latchwork.checks import objections
 from latchwork.checks.bench import Bench
 from latchwork.checks.changes import Changes
-from latchwork.checks.edits import EditFinder, Edits
-from latchwork.checks.originals import Doubt, try_originals
+from latchwork.checks.originals import Doubt, Edits, try_originals
 from latchwork.checks.rewind import Rewind
-from latchwork.checks.stand_in import repeatable
 from latchwork.checks.testrun import TestRun
 from latchwork.config.settings import TestSettings
 from latchwork.errors import SESSION, AgentError, Ending
@@ -133,6 +131,8 @@ class Verdict:
         if is_question and self._demands.check_detected and not self._history.red_seen:
             return []
         if not bench.checks and (command := self._history.last_red_command):
+            from latchwork.checks.stand_in import repeatable
+
             command = repeatable(command)
             self._emit(Notice(f"there is no check, so the model's last red test run stands in: {command}"))
             bench.checks = (command,)
@@ -183,6 +183,8 @@ class Verdict:
         return self._doubts.get(tree)
 
     async def _find_edits(self, changed: Sequence[Change]) -> None:
+        from latchwork.checks.edits import EditFinder  # slow to load, and not needed for the first request
+
         baseline, snapshots = await self._changes.baseline(), self._changes.snapshots
         checks = self._bench.checks or self._demands.checks
         self._edits = await EditFinder(self._root, snapshots, baseline, changed, self._tests.paths).find(

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help stays quick."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -190,3 +191,12 @@ def codes(context: typer.Context, **values: Any) -> None:
     from latchwork.cli.codes import codes_text
 
     context.obj.stdout.write(codes_text(as_json=values["json"]))
+
+
+def narrowed_to(arguments: Sequence[str]) -> typer.Typer:
+    """Typer builds every command's options before it parses, so leave it only the one that is named."""
+    named = [
+        each for each in app.registered_commands if each.callback and each.callback.__name__ in arguments[:1]
+    ]
+    app.registered_commands = named or app.registered_commands
+    return app

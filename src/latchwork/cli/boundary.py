@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from latchwork.cli.app import app
+from latchwork.cli.app import narrowed_to
 from latchwork.cli.invocation import Invocation, Stopped
 from latchwork.cli.streams import fill_closed_descriptors
 from latchwork.errors import AgentError, Ending
@@ -45,7 +45,9 @@ def run_command_line(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: Sequence[str], invocation: Invocation) -> object:
     """A turn's Result, an exit status, or None."""
     try:
-        return app(list(arguments), prog_name="agent", standalone_mode=False, obj=invocation)
+        return narrowed_to(arguments)(
+            list(arguments), prog_name="agent", standalone_mode=False, obj=invocation
+        )
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "agent")
         cause = error.format_message() if hasattr(error, "format_message") else str(error)
