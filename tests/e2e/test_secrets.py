@@ -58,3 +58,9 @@ def test_a_check_that_holds_a_secret_still_works_after_a_resume(project):
     project.write({"notes": TOKEN})
     project.run([finish()], "--verify", f"grep -qF {TOKEN} notes", env=SECRETS).ended()
     assert project.resume("last", [finish()], env=SECRETS).ended().line["verified"] == "yes"
+
+
+def test_a_secret_written_into_a_servers_settings_is_masked_too(project):
+    project.user_config(f'[mcp.x]\ncommand = "false"\noptional = true\nenv.SOME_TOKEN = "{TOKEN}"\n')
+    ran = project.write({"notes": TOKEN}).run([call("read_file", path="notes"), finish()]).ended()
+    assert ran.results == ["[masked:SOME_TOKEN]"]

@@ -2,7 +2,7 @@ import re
 
 from tests.support.manual import example
 from tests.support.server import call, finish
-from tests.support.website import page, website
+from tests.support.website import page, redirect, website
 
 
 def read_on(request):
@@ -36,3 +36,10 @@ def test_network_off_removes_the_tool(project):
         ran = project.run(script, "--network", "off").ended()
     assert "web_fetch" not in ran.requests[0].tool_names
     assert ("--network on" in ran.results[0], site.seen) == (True, [])
+
+
+def test_a_deny_rule_holds_at_a_redirect(project):
+    project.user_config(example("web.md", "toml"))
+    with website({"/": redirect("/admin/a"), "/admin/a": page("Private.")}) as site:
+        ran = project.run([call("web_fetch", url=f"http://127.0.0.1:{site.port}/"), finish()]).ended()
+    assert ("Private." in ran.results[0], len(site.seen)) == (False, 1)

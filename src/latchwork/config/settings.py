@@ -216,7 +216,7 @@ class Settings(BaseSettings):
         extra="forbid", frozen=True, hide_input_in_errors=True, env_prefix="AGENT_", env_nested_delimiter="__"
     )
 
-    mode: Annotated[Literal["act", "goal", "plan", "discuss"], AnyCase] = Field(
+    mode: Annotated[Literal["act", "goal", "plan", "discuss"], AnyCase, FixedInSession()] = Field(
         default="act", description="What a turn is for."
     )
     model: ModelSettings = Field(default_factory=ModelSettings, description="The model and how to reach it.")

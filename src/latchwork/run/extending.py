@@ -66,7 +66,10 @@ def _web(site: "Site") -> Toolbox:
         return Toolbox([], {"web_fetch": f"AGENT_E_TOOL_OFF: web_fetch is off; the user can pass {how}."})
     from latchwork.tools.web_fetch import WebFetch
 
-    return Toolbox([WebFetch(web.allow_hosts, site.output_limit, site.policy.scratch)])
+    def is_denied(url: str) -> bool:
+        return site.permissions.decide(WebFetch.name, {"url": url}).kind == "deny"
+
+    return Toolbox([WebFetch(web.allow_hosts, site.output_limit, site.policy.scratch, is_denied)])
 
 
 async def _mcp(site: "Site", resources: AsyncExitStack) -> list[Tool[Any]]:

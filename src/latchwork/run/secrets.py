@@ -17,4 +17,13 @@ def masker_for(settings: Settings | None = None) -> Masker:
     secrets = withheld(os.environ, also_secret=key_variables(settings) if settings else ())
     if settings and settings.model.api_key:
         secrets = {"AGENT_API_KEY": settings.model.api_key.get_secret_value(), **secrets}
+    for server in settings.mcp.values() if settings else ():
+        given = {name: value.get_secret_value() for name, value in (server.env | server.headers).items()}
+        credentials = {
+            name: given[name].rpartition(" ")[2] for name in given if name.lower() == "authorization"
+        }
+        named = withheld({name.replace("-", "_"): value for name, value in given.items()})
+        secrets = {
+            name: value for name, value in (named | credentials).items() if "${" not in value
+        } | secrets
     return Masker(secrets)
