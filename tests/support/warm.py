@@ -18,24 +18,37 @@ from functools import cache
 _one_at_a_time = threading.Lock()
 
 
+class Warm:
+    """A started command, with no stdin. `stdout` and `stderr` are descriptors that the caller closes."""
+
+    def __init__(self, arguments, env, cwd):
+        (self.stdout, out_end), (self.stderr, err_end) = os.pipe(), os.pipe()
+        self._line, theirs = socket.socketpair()
+        with _one_at_a_time:
+            socket.send_fds(_parent(), [b"."], [theirs.fileno(), out_end, err_end])
+        for descriptor in (theirs.detach(), out_end, err_end):
+            os.close(descriptor)
+        self._news = self._line.makefile("rb")
+        self._line.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
+        self.pid = int(self._news.readline())
+
+    def wait(self, timeout):
+        """The exit status. Past the timeout, the command is killed and TimeoutError is raised."""
+        self._line.settimeout(timeout)
+        with self._line, self._news:
+            try:
+                return int(self._news.readline())
+            except TimeoutError:
+                os.kill(self.pid, signal.SIGKILL)
+                raise
+
+
 def run_warm(arguments, env, cwd, timeout):
-    """Returns the exit status, stdout and stderr. stdin is /dev/null."""
-    (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-    ours, theirs = socket.socketpair()
-    with _one_at_a_time:
-        socket.send_fds(_parent(), [b"."], [theirs.fileno(), out_end, err_end])
-    for descriptor in (theirs.detach(), out_end, err_end):
-        os.close(descriptor)
-    ours.settimeout(timeout)
-    with ours, ours.makefile("rb") as news, ThreadPoolExecutor() as pool:
-        outputs = pool.map(_drain, (out, err))
-        ours.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
-        pid = int(news.readline())
-        try:
-            return int(news.readline()), *outputs
-        except TimeoutError:
-            os.kill(pid, signal.SIGKILL)
-            raise
+    """Returns the exit status, stdout and stderr."""
+    command = Warm(arguments, env, cwd)
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(_drain, (command.stdout, command.stderr))
+        return command.wait(timeout), *outputs
 
 
 def _drain(descriptor):

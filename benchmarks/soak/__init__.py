@@ -1,0 +1,1 @@
+"""Seeded runs of the whole command, under every kind of fault at once."""
