@@ -29,7 +29,7 @@ from tests.support.server_steps import (
     say,
     silent,
 )
-from tests.support.server_streams import Fragment, events
+from tests.support.server_streams import Fragment, completion, events
 
 __all__ = [
     "Received",
@@ -49,12 +49,16 @@ __all__ = [
 
 
 class ScriptedServer:
-    def __init__(self, script, *, split=True, tls=None):
-        """`split` breaks streams at awkward bytes; `tls` is a server-side SSLContext."""
+    def __init__(self, script, *, split=True, tls=None, unstreamed=False):
+        """`split` breaks streams at awkward bytes; `tls` is a server-side SSLContext.
+
+        `unstreamed` also answers Chat requests that ask for no stream, which latchwork never sends.
+        """
         self.requests = []
         self.rejections = []
         self.connections = 0
         self.split = split
+        self.unstreamed = unstreamed
         self.stopping = threading.Event()
         self._tls = tls
         self._script = deque(script if isinstance(script, list | tuple) else [forever(script)])
@@ -85,7 +89,7 @@ class ScriptedServer:
 
     def take_step(self, request):
         """Record a request. Returns its number, and the step or function that answers it."""
-        problem = objection(request)
+        problem = objection(request, self.unstreamed)
         with self._changed:
             self.requests.append(request)
             self._changed.notify_all()
@@ -166,6 +170,11 @@ class _Handler(BaseHTTPRequestHandler):
         match step:
             case steps.Whole():
                 self._send_whole(step)
+            case steps.Answer() if not request.body.get("stream"):
+                self._send_whole(raw(completion(step, request, number), "application/json"))
+            case steps.Cut() if not request.body.get("stream"):
+                body = completion(step.answer, request, number)
+                self._send_whole(raw(body[: len(body) // 2], "application/json"))
             case steps.Answer():
                 self._start_stream()
                 self._send_chunks(b"".join(events(step, request, number)), end=True)

@@ -1,6 +1,7 @@
 """A request as the scripted server got it, read the same way whichever wire carried it."""
 
 import json
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Received:
     path: str
     headers: dict[str, str]  # names in lower case
     raw: bytes = field(repr=False)
+    arrived: float = field(default_factory=time.perf_counter, repr=False, compare=False)
 
     @cached_property
     def body(self):

@@ -9,11 +9,11 @@ from tests.support.server_requests import blocks
 BAD_SIGNATURE = "Invalid `signature` in `thinking` block: it is bound to a different conversation"
 
 
-def objection(request):
+def objection(request, unstreamed=False):
     """Why a real service would answer 400, or None."""
     rules = {"anthropic": _anthropic, "responses": _responses, "chat": _chat}[request.wire]
     try:
-        return next(_common(request), None) or next(rules(request), None)
+        return next(_common(request, unstreamed), None) or next(rules(request), None)
     except KeyError as error:
         return f"missing field {error}"
     except (ValueError, TypeError, AttributeError, IndexError) as error:
@@ -43,9 +43,10 @@ def seal(text):
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _common(request):
+def _common(request, unstreamed):
     json.dumps(request.body, ensure_ascii=False, allow_nan=False).encode()  # lone surrogates, NaN
-    if not request.body["model"] or request.body["stream"] is not True:
+    may_be_whole = unstreamed and request.wire == "chat"
+    if not request.body["model"] or not (may_be_whole or request.body["stream"] is True):
         yield "a model and stream=true are required"
     yield from _pairing(request.parts)
     if request.parts[-1].kind == "system":

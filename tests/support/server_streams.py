@@ -12,9 +12,28 @@ class Fragment(bytes):
 
 def events(answer, request, number):
     """`number` counts the server's requests, and keeps the ids apart."""
-    ids = [f"call_{number}_{n}" if call.id is None else call.id for n, call in enumerate(answer.calls)]
     write = {"anthropic": _anthropic, "responses": _responses, "chat": _chat}[request.wire]
-    return list(write(answer, request, number, ids, _usage(answer, request)))
+    return list(write(answer, request, number, _call_ids(answer, number), _usage(answer, request)))
+
+
+def completion(answer, request, number):
+    """The body of a Chat Completions reply that is not streamed."""
+    message = {"role": "assistant", "content": answer.text or None}
+    if answer.calls:
+        message["tool_calls"] = [
+            {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call, call_id in zip(answer.calls, _call_ids(answer, number), strict=True)
+        ]
+    body = {"id": f"chatcmpl-{number}", "object": "chat.completion", "created": 1}
+    body["model"] = request.body["model"]
+    body["choices"] = [{"index": 0, "message": message, "finish_reason": _chat_reason(answer)}]
+    if usage := _usage(answer, request):
+        body["usage"] = _chat_counts(usage)
+    return json.dumps(body).encode()
+
+
+def _call_ids(answer, number):
+    return [f"call_{number}_{n}" if call.id is None else call.id for n, call in enumerate(answer.calls)]
 
 
 def _usage(answer, request):
@@ -53,15 +72,22 @@ def _chat(answer, request, number, ids, usage):
         yield chunk(tool_calls=[{"index": index, "id": ids[index], "type": "function", "function": function}])
         for piece in _pieces(call.arguments):
             yield Fragment(chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
-    reasons = {"end": "tool_calls" if answer.calls else "stop", "length": "length"}
-    yield chunk({**reasons, "refusal": "content_filter"}[answer.stop])
+    yield chunk(_chat_reason(answer))
     if usage:
-        fresh, output, read, written = usage
-        prompt = fresh + read + written
-        counts = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
-        counts["prompt_tokens_details"] = {"cached_tokens": read, "cache_write_tokens": written}
-        yield _data({**head, "choices": [], "usage": counts})
+        yield _data({**head, "choices": [], "usage": _chat_counts(usage)})
     yield b"data: [DONE]\n\n"
+
+
+def _chat_reason(answer):
+    reasons = {"end": "tool_calls" if answer.calls else "stop", "length": "length"}
+    return {**reasons, "refusal": "content_filter"}[answer.stop]
+
+
+def _chat_counts(usage):
+    fresh, output, read, written = usage
+    prompt = fresh + read + written
+    counts = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    return {**counts, "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written}}
 
 
 def _anthropic(answer, request, number, ids, usage):
