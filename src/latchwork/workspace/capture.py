@@ -13,7 +13,7 @@ from pathlib import Path
 
 from latchwork.errors import AgentError, Ending
 from latchwork.workspace import access
-from latchwork.workspace.listing import folders_of
+from latchwork.workspace.listing import folders_of, outside
 from latchwork.workspace.trees import EMPTY_TREE, EXECUTABLE, PLAIN, SYMLINK, Trees, put, remove, replace_file
 
 MAX_FILE_BYTES = 32 * 2**20
@@ -28,6 +28,7 @@ Fingerprints = dict[bytes, int]
 class Capture:
     tree: str = EMPTY_TREE
     files: Fingerprints = field(default_factory=dict)  # just those in the tree
+    folders: set[bytes] = field(default_factory=set)  # those above them
     left_out: list[bytes] = field(default_factory=list)
 
 
@@ -38,10 +39,10 @@ def too_large(root: Path, why: str) -> AgentError:
 
 def last_capture(trees: Trees) -> Capture:
     try:
-        tree, files = marshal.loads((trees.folder / "fingerprints").read_bytes())
+        tree, files, folders = marshal.loads((trees.folder / "fingerprints").read_bytes())
     except (OSError, ValueError, EOFError, TypeError):  # it only saves time
         return Capture()
-    return Capture(tree, files)
+    return Capture(tree, files, folders)
 
 
 def fingerprints(root: Path, paths: Iterable[bytes]) -> Fingerprints:
@@ -64,12 +65,11 @@ def fingerprints(root: Path, paths: Iterable[bytes]) -> Fingerprints:
     return found
 
 
-def without_linked_folders(root: Path, files: Fingerprints) -> Fingerprints:
+def without_linked_folders(root: Path, files: Fingerprints, folders: set[bytes]) -> Fingerprints:
     """Where a link has replaced a folder, the old paths lead to files that are not the workspace's."""
-    folders = folders_of(files)
     prefix = os.fsencode(root) + b"/"
-    links = tuple(folder for folder in folders if os.path.islink(prefix + folder[:-1]))  # noqa: PTH114
-    return {path: mark for path, mark in files.items() if not path.startswith(links)} if links else files
+    links = {folder for folder in folders if os.path.islink(prefix + folder[:-1])}  # noqa: PTH114
+    return {path: files[path] for path in outside(links, files)} if links else files
 
 
 async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) -> Capture:
@@ -82,8 +82,9 @@ async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) 
         gone, changed = await asyncio.to_thread(_compare, root, last, new)
         if gone or changed:
             new.tree = await trees.edit(last.tree, _edits(root, gone, changed, new))
+            new.folders = await asyncio.to_thread(folders_of, new.files)
             new.tree = await asyncio.to_thread(_with_access, root, trees, last, new, changed)
-            record = marshal.dumps((new.tree, new.files))
+            record = marshal.dumps((new.tree, new.files, new.folders))
             await asyncio.to_thread(replace_file, trees.folder / "fingerprints", record)
     return new
 
@@ -126,7 +127,7 @@ def _compare(root: Path, last: Capture, new: Capture) -> tuple[list[bytes], list
 
 def _with_access(root: Path, trees: Trees, last: Capture, new: Capture, changed: list[bytes]) -> str:
     paths = {*access.load(trees, last.tree), *changed} & new.files.keys()
-    return access.attach(trees, new.tree, access.look_up(root, paths | folders_of(new.files)))
+    return access.attach(trees, new.tree, access.look_up(root, paths | new.folders))
 
 
 def _reserved(path: bytes, status: os.stat_result) -> bool:

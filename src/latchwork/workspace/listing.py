@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from latchwork.workspace.git import GitError, git
@@ -27,6 +28,7 @@ _BUILD_FOLDERS = {
     b"build.gradle.kts": b"build/",
 }
 _UNTRACKED = re.compile(rb"\0\? ([^\0]+)")
+_TRACKED = re.compile(rb"\t([^\0]+)")
 _SUBMODULE = re.compile(rb" 160000 \w{40,} \d\t([^\0]+)")
 # Listing reads a repository's config, which must not make it run a program or fetch.
 _PASSIVE = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
@@ -121,17 +123,18 @@ def _unless_failed(result: bytes | BaseException) -> bytes:
 def _parse(entries: bytes, ignored: bytes) -> tuple[Listing, set[bytes]]:
     """The listing, and the folders that git did not enter because they are repositories."""
     others = _UNTRACKED.findall(entries)
-    generated = tuple(_generated_folders(entries)) if others else ()
-    untracked = {path for path in others if not path.startswith(generated)}
-    nested = {path for path in untracked if path.endswith(b"/")}
-    files = untracked - nested
-    files.update([entry.partition(b"\t")[2] for entry in entries.split(b"\0") if entry[:1] not in b"?"])
+    generated = set(_generated_folders(entries) if others else ())
+    if generated:
+        generated &= folders_of(others)
+    files = set(outside(generated, others))
+    nested = {path for path in files if path.endswith(b"/")}
+    files -= nested
+    files.update(_TRACKED.findall(_UNTRACKED.sub(b"", entries)))
     nested.update(path + b"/" for path in _SUBMODULE.findall(entries))
     # Git also names a folder that no rule matches if all that it holds is ignored.
     names = set(ignored.split(b"\0")[:-1])
     names -= {parent for name in names for parent in parents(name)} | {b"./"}
-    names.update(folder for folder in generated if b"\0? " + folder in entries)
-    return Listing(files, names), nested
+    return Listing(files, names | generated), nested
 
 
 def _generated_folders(entries: bytes) -> Iterator[bytes]:
@@ -148,6 +151,12 @@ def folders_of(paths: Iterable[bytes]) -> set[bytes]:
     """Every folder above any of the paths, with its final slash."""
     folders = {path[: path.rfind(b"/") + 1] for path in paths} - {b""}
     return folders.union([parent for folder in folders for parent in parents(folder)])
+
+
+def outside(folders: set[bytes], paths: Iterable[bytes]) -> Iterable[bytes]:
+    """The paths that are neither one of these folders nor under one."""
+    is_clear = cache(lambda folder: folders.isdisjoint((folder, *parents(folder))))
+    return (path for path in paths if is_clear(path[: path.rfind(b"/") + 1])) if folders else paths
 
 
 def parents(path: bytes) -> Iterator[bytes]:
