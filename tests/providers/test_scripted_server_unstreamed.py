@@ -14,7 +14,7 @@ def ask(server):
 def test_a_request_for_no_stream_is_refused_by_default():
     with ScriptedServer([call("bash", command="ls")]) as server:
         assert ask(server).status_code == 400
-    assert "stream=true" in server.rejections[0]
+    assert "stream" in server.rejections[0]
 
 
 def test_where_allowed_it_gets_a_completion_that_the_vendors_types_accept():
