@@ -1,6 +1,7 @@
 """Plan mode: read-only, and ended only by a plan that then waits for its owner."""
 
 import shlex
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from latchwork.agent.modes import Mode
@@ -24,6 +25,8 @@ class PlanMode(Mode):
         super().__init__(session)
         self._plan = session.plan
         self._has_instruction = has_instruction
+        # Returns what the author must revise, or None once the review is over.
+        self.reviewed_by: Callable[[], Awaitable[str | None]] | None = None
 
     def begin(self, earlier: str) -> None:
         self._remind(
@@ -35,6 +38,8 @@ class PlanMode(Mode):
         return [ProposePlan(self._propose)]
 
     async def before_work(self) -> None:
+        if self._plan.review and self._plan.review.approval_held:
+            raise self._pending()
         if self._has_instruction:
             return
         if self._plan.state == "rejected":
@@ -44,6 +49,13 @@ class PlanMode(Mode):
             )
         if self._plan.state == "proposed":
             self._emit(Reminded(await self._submit()))
+
+    def end(self, error: AgentError | None) -> None:
+        review = self._plan.review
+        if error and error.ending is Ending.SPEND_CAP and review and review.open_phase:
+            from latchwork.agent.review.owner import defer_step
+
+            error.next_steps.append(defer_step())
 
     async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
         return self.go_on
@@ -55,8 +67,13 @@ class PlanMode(Mode):
 
     async def _submit(self) -> str:
         """Hands the plan to its owner, unless there is something for its author to revise first."""
+        if self.reviewed_by and (findings := await self.reviewed_by()):
+            return findings
+        raise self._pending()
+
+    def _pending(self) -> AgentError:
         by = f"--by {shlex.quote(user_name())}"
-        raise AgentError(
+        pending = AgentError(
             Ending.APPROVAL_PENDING,
             f"plan {self._plan.hash[:12]} is proposed, and nothing has been changed",
             [
@@ -65,3 +82,8 @@ class PlanMode(Mode):
             ],
             {"plan_hash": self._plan.hash},
         )
+        if self._plan.review:
+            from latchwork.agent.review.owner import explain_wait
+
+            explain_wait(pending, self._plan.review)
+        return pending

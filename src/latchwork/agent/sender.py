@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from latchwork.agent import estimate
-from latchwork.agent.budget import Budget, Need
+from latchwork.agent.budget import Budget, Need, Reservation
 from latchwork.agent.endpoint import Endpoint
 from latchwork.errors import Ending
 from latchwork.events import Emit, FellBack, Progress, Retrying, Streamed
@@ -13,8 +13,13 @@ from latchwork.providers.retry import with_retries
 
 
 class Sender:
-    def __init__(self, endpoint: Endpoint, budget: Budget, emit: Emit) -> None:
+    def __init__(
+        self, endpoint: Endpoint, budget: Budget, emit: Emit, first: Reservation | None = None
+    ) -> None:
+        """`first` is for a first request that was reserved together with another agent's."""
         self.budget = budget
+        self._held = first
+        self._counted_by: Endpoint | None = None
         self._first_choice = endpoint
         self._emit = emit
 
@@ -42,11 +47,37 @@ class Sender:
                 self._emit(FellBack(endpoint.name, endpoint.fallback.name, error.ending.code, error.cause))
         return await self.send(request)
 
+    def release_unused(self) -> None:
+        if held := self._held:
+            self._held = None
+            self.budget.release(held)
+
+    async def _reserve(self, endpoint: Endpoint, request: Request) -> Reservation:
+        if (held := self._held) and held.endpoint is endpoint:
+            self._held = None
+            return held
+        self.release_unused()
+        [held] = await self.budget.reserve(Need(endpoint, self._most_input(endpoint, request)))
+        return held
+
+    def _most_input(self, endpoint: Endpoint, request: Request) -> int:
+        """Another model's count is no bound, as this one may make more tokens of the same text."""
+        most = estimate.input_tokens(request, estimate.FEWEST_BYTES_PER_TOKEN)
+        last = next((each for each in reversed(request.messages) if isinstance(each, Reply)), None)
+        wrote_last = last and last.wire_form and last.wire_form.model == endpoint.name
+        if last and last.usage and not last.usage.estimated and (self._counted_by is endpoint or wrote_last):
+            return most
+        bare = tuple(
+            replace(each, usage=None) if isinstance(each, Reply) else each for each in request.messages
+        )
+        # The old count still stands as a floor: it takes in what the text does not show, such as thinking.
+        return max(
+            most, estimate.input_tokens(replace(request, messages=bare), estimate.FEWEST_BYTES_PER_TOKEN)
+        )
+
     async def _attempt(self, endpoint: Endpoint, request: Request) -> Reply:
         model, budget, relay = endpoint.model, self.budget, _Relay(self._emit)
-        [held] = await budget.reserve(
-            Need(endpoint, estimate.input_tokens(request, estimate.FEWEST_BYTES_PER_TOKEN))
-        )
+        held = await self._reserve(endpoint, request)
         try:
             reply = await model.send(replace(request, max_output_tokens=held.output_limit), relay)
         except ProviderError as error:
@@ -62,6 +93,7 @@ class Sender:
             estimate.input_tokens(request), estimate.tokens_in([reply]), estimated=True
         )
         budget.settle(held, usage, cut=reply.stop == "length")
+        self._counted_by = endpoint
         return replace(reply, usage=usage)
 
 

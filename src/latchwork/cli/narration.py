@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from latchwork import events
 from latchwork.cli import safe
+from latchwork.session.plan import REVIEW_EVENTS
 from latchwork.wording import counted, dollars, listed, shortened, subject_of
 
 Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "badge", "diff"]
@@ -42,60 +43,62 @@ class Narrator:
     def _lines(self, event: events.Event) -> Iterator[Line]:
         match event:
             case events.ChildStarted():
-                yield _said(f"started: {shortened(event.task, 100)}", "quiet")
+                yield said(f"started: {shortened(event.task, 100)}", "quiet")
             case events.ChildEnded():
                 yield (
-                    _said(f"stopped, {event.code}: {shortened(event.cause, 160)}", "bad")
+                    said(f"stopped, {event.code}: {shortened(event.cause, 160)}", "bad")
                     if event.code
-                    else _said("done", "good")
+                    else said("done", "good")
                 )
             case events.PlanProposed():
-                yield _said(f"[PLAN] {event.hash[:12]} proposed by the {event.author}", "badge")
+                yield said(f"[PLAN] {event.hash[:12]} proposed by the {event.author}", "badge")
             case events.PlanDecided():
                 decision = "sent back" if event.decision == "revise" else event.decision
-                yield _said(f"[PLAN] {event.hash[:12]} {decision} by {event.by}", "badge")
+                yield said(f"[PLAN] {event.hash[:12]} {decision} by {event.by}", "badge")
             case events.TurnStarted():
                 yield from _opening(event)
             case events.Replied(reply=reply):
                 if self._verbose and reply.reasoning.strip():
-                    yield _quoted(reply.reasoning, "quiet")
+                    yield quoted(reply.reasoning, "quiet")
                 self._possible_answer = "" if reply.calls or event.agent else reply.text
                 if reply.calls and reply.text.strip():
-                    yield _quoted(reply.text)
+                    yield quoted(reply.text)
             case events.Reminded():
                 if self._possible_answer.strip():
-                    yield _quoted(self._possible_answer)
+                    yield quoted(self._possible_answer)
                 self._possible_answer = ""
                 if not event.topic:
-                    yield _said(
-                        f"told the model: {shortened(event.text.partition(chr(10))[0], 120)}", "quiet"
-                    )
+                    yield said(f"told the model: {shortened(event.text.partition(chr(10))[0], 120)}", "quiet")
                 if self._verbose and "\n" in event.text:
-                    yield _quoted(event.text.partition("\n")[2], "quiet")
+                    yield quoted(event.text.partition("\n")[2], "quiet")
             case events.CallStarted():
-                yield _said(f"→ {shortened(event.name, 64)} {subject_of(event.arguments)}".rstrip(), "call")
+                yield said(f"→ {shortened(event.name, 64)} {subject_of(event.arguments)}".rstrip(), "call")
             case events.CallAnswered():
                 yield from self._answer(event)
             case events.Checked():
                 yield _check(event)
             case events.Retrying():
                 attempt = f"attempt {event.attempt} of {event.max_attempts} failed"
-                yield _said(
+                yield said(
                     f"retry in {event.wait_s:.1f}s, {attempt}: {shortened(event.cause, 200)}", "warning"
                 )
             case events.GoalChanged():
-                yield _said(f"[GOAL] {event.state}{': ' if event.detail else ''}{event.detail}", "badge")
+                yield said(f"[GOAL] {event.state}{': ' if event.detail else ''}{event.detail}", "badge")
             case events.Compacted():
                 how = "summarised earlier steps" if event.how == "summary" else "cut old tool output"
-                yield _said(f"compacted about {event.tokens_before:,} tokens: {how}", "quiet")
+                yield said(f"compacted about {event.tokens_before:,} tokens: {how}", "quiet")
             case events.FellBack():
-                yield _said(f"falling back to {event.fallback}: {shortened(event.cause, 200)}", "warning")
+                yield said(f"falling back to {event.fallback}: {shortened(event.cause, 200)}", "warning")
             case events.CapChanged():
                 by = f", by {event.by}" if event.by else ""
                 lifted = "; the stop is lifted" if event.lifts_stop else ""
-                yield _said(f"money cap: {dollars(event.max_cost)}{by}{lifted}", "quiet")
+                yield said(f"money cap: {dollars(event.max_cost)}{by}{lifted}", "quiet")
             case events.Notice():
-                yield _said(f"note: {event.text}", "warning")
+                yield said(f"note: {event.text}", "warning")
+            case _ if event.type.startswith(REVIEW_EVENTS):
+                from latchwork.cli.review_narration import review_lines
+
+                yield from review_lines(event)
 
     def _answer(self, event: events.CallAnswered) -> Iterator[Line]:
         result = event.result
@@ -103,27 +106,27 @@ class Narrator:
             lines = event.diff.rstrip("\n").split("\n")
             hunks = lines[next((index for index, line in enumerate(lines) if line.startswith("@@")), 0) :]
             more = [f"… {len(hunks) - _MAX_DIFF_LINES} more lines"] if len(hunks) > _MAX_DIFF_LINES else []
-            yield _quoted("\n".join(hunks[:_MAX_DIFF_LINES] + more), "diff")
+            yield quoted("\n".join(hunks[:_MAX_DIFF_LINES] + more), "diff")
         elif self._verbose:
-            yield _quoted(result.text, "quiet")
+            yield quoted(result.text, "quiet")
         elif result.is_error and result.text.strip():
             # A command says how it ended on its last line; a refusal says why on its first.
             lines = result.text.strip().splitlines()
-            yield _quoted(shortened(lines[-1] if lines[-1].startswith("[") else lines[0], 200), "bad")
+            yield quoted(shortened(lines[-1] if lines[-1].startswith("[") else lines[0], 200), "bad")
 
 
 def _opening(event: events.TurnStarted) -> Iterator[Line]:
     turn = f", turn {event.number}" if event.number > 1 else ""
-    yield _said(f"session {event.session}{turn}, {event.model}, in {event.workspace}", "quiet")
+    yield said(f"session {event.session}{turn}, {event.model}, in {event.workspace}", "quiet")
     if event.mode in ("plan", "discuss"):
-        yield _said(f"[{event.mode.upper()}] read-only; no check is run", "badge")
+        yield said(f"[{event.mode.upper()}] read-only; no check is run", "badge")
         return
     demands = event.demands
     source = f"detected from {demands.check_source}" if demands.check_detected else demands.check_source
     for command in demands.checks_in_force:
-        yield _said(f"check: {command} ({source})", "quiet")
+        yield said(f"check: {command} ({source})", "quiet")
     if not demands.checks_in_force:
-        yield _said(f"check: none ({'--no-verify' if demands.no_verify else 'none was detected'})", "quiet")
+        yield said(f"check: none ({'--no-verify' if demands.no_verify else 'none was detected'})", "quiet")
 
 
 def _check(event: events.Checked) -> Line:
@@ -131,14 +134,14 @@ def _check(event: events.Checked) -> Line:
     where = f"{shortened(event.command, 80)}, {event.duration_s:.1f}s"
     if event.state == "green":
         count = "" if event.passed_count is None else f": {counted(event.passed_count, 'test')}"
-        return _said(f"✓ {what} passed{count} ({where})", "good")
+        return said(f"✓ {what} passed{count} ({where})", "good")
     names = f": {listed(event.failures, 3)}" if event.failures else ""
-    return _said(f"✗ {what} did not pass, {event.reason}{names} ({where})", "bad")
+    return said(f"✗ {what} did not pass, {event.reason}{names} ({where})", "bad")
 
 
-def _said(text: str, style: Style) -> Line:
+def said(text: str, style: Style) -> Line:
     return Line(safe.one_line(text), style)
 
 
-def _quoted(text: str, style: Style = "plain") -> Line:
+def quoted(text: str, style: Style = "plain") -> Line:
     return Line(safe.behind_gutter(text.strip("\n")), style)

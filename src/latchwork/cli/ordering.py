@@ -28,16 +28,17 @@ def make_order(
 ) -> Order:
     """`start_clock` is given the time cap before any input is read, and returns when the turn began."""
     plan = session.plan if session else Plan()
-    values = {**values, "mode": decisions.mode_wanted(values, plan)}
-    given = options.given_by(values)
-    earlier = session.history.turn if session else None
-    remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
-    config = load_config(root, given, os.environ, remembered, not (session and session.history.imported))
-    settings = config.settings
-    started = start_clock(settings.limits.timeout)
+    is_reviewed = values["review"] or values["review_model"] is not None
+    values = {**values, "mode": decisions.mode_wanted(values), "review": is_reviewed}
+    config = _config(root, session, values)
+    started = start_clock(config.settings.limits.timeout)
 
     prompt, images = _prompt(session, argument, values)
-    opening = decisions.plan_events(values, plan, settings, prompt)
+    opening = decisions.plan_events(values, plan, config.settings, prompt)
+    if decisions.is_held(opening):
+        values = {**values, "mode": "plan", "objective": None}
+        config = _config(root, session, values)
+    settings = config.settings
     if values.get("defer_review"):
         prompt = ""  # it was the reason, and is no instruction
     ledger = session.ledger if session else Ledger()
@@ -53,8 +54,15 @@ def make_order(
         images=images,
         opening=opening,
         started=started,
-        config_file=given.config_file,
+        config_file=options.given_by(values).config_file,
     )
+
+
+def _config(root: Path, session: Session | None, values: options.Values) -> Config:
+    earlier = session.history.turn if session else None
+    remembered = map_text(earlier.config, masker_for().unmask) if earlier else None
+    is_ours = not (session and session.history.imported)
+    return load_config(root, options.given_by(values), os.environ, remembered, is_ours)
 
 
 def _prompt(

@@ -14,6 +14,7 @@ from latchwork.export.manifest import EARLIER_PATCH, MANIFEST, Manifest, file_di
 from latchwork.export.markdown import markdown_report
 from latchwork.export.page import html_report
 from latchwork.export.record import Record, Source
+from latchwork.export.review import review_document, review_report
 from latchwork.session.journal import FILE_NAME as JOURNAL
 from latchwork.session.records import to_json
 from latchwork.session.store import earlier_patch
@@ -36,6 +37,8 @@ FILES: dict[str, Callable[[Record], Content]] = {
     manifest.PATCH: lambda record: record.source.patch,
     "report.md": markdown_report,
     "report.html": html_report,
+    "review.json": lambda record: json_text(found) if (found := review_document(record)) else None,
+    "review.md": review_report,
 }
 
 

@@ -18,6 +18,9 @@ class Models:
         self._all: list[Endpoint] = []
         self.main = self._add(Endpoint(choose_model(settings.model, os.environ), settings.model))
         self.main.fallback = self._other(settings.model.fallback)
+        is_reviewed = settings.review.enabled and settings.mode == "plan"
+        second = settings.review.model if is_reviewed and settings.review.model != self.main.name else None
+        self.reviewer = self._other(second) or self.main
 
     def close_with(self, resources: AsyncExitStack) -> None:
         for endpoint in self._all:

@@ -1,0 +1,1 @@
+"""Has a plan reviewed, in phases and rounds, before its owner is asked."""
