@@ -212,6 +212,15 @@ async def test_a_folder_replaced_by_a_link_is_not_followed(root, shots, tmp_path
     assert await since(shots, old) == {"lib": "added", "lib/deep/a": "deleted"}
 
 
+async def test_a_folder_is_not_followed_when_an_ignored_link_replaces_it(root, store, shots, tmp_path):
+    write(root, {"lib/a": "1", "library": "1"})
+    old = await shots.take()
+    (root / "lib").rename(tmp_path / "elsewhere")
+    (root / "lib").symlink_to(tmp_path / "elsewhere")
+    write(root, {".gitignore": "*\n"})
+    assert await since(Snapshots(root, store, "one"), old) == {"lib/a": "deleted"}
+
+
 async def test_fifos_and_unreadable_files_do_not_break_a_snapshot(root, shots, monkeypatch):
     write(root, {"pipe": "", "locked": "", "fine": ""})
     old = await shots.take()
