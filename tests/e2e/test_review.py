@@ -6,6 +6,7 @@ import shutil
 import signal
 from decimal import Decimal
 
+from tests.support.command import AGENT
 from tests.support.manual import example
 from tests.support.projects import FIX, MENDED, RED, UNITTEST, shell, write
 from tests.support.server import call, calls, finish, http_error, say, silent
@@ -216,7 +217,7 @@ def test_flags_that_could_do_nothing_are_refused_before_any_request(project):
 
 
 def test_a_run_without_review_imports_none_of_it(project):
-    ran = project.run([propose()], "--mode", "plan", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    ran = project.run([propose()], "--mode", "plan", env={"PYTHONPROFILEIMPORTTIME": "1"}, program=[AGENT])
     imported = re.findall(r"\| +(latchwork\S*)", ran.stderr)
     assert "latchwork.agent.planning" in imported
     assert [name for name in imported if re.search(r"[._]review", name)] == []
