@@ -1,5 +1,6 @@
 """One run of the command: its streams, its clock, and whatever may stop it from outside."""
 
+import atexit
 import signal
 import time
 from collections.abc import Sequence
@@ -53,6 +54,7 @@ class Invocation:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {*_SIGNALS, signal.SIGALRM})
+        atexit.register(_ignore_signals)
 
     def set_deadline(self, seconds: float, reason: AgentError) -> float:
         """Returns when the turn began. An alarm, unlike the event loop's timers, reaches a blocked write."""
@@ -93,3 +95,11 @@ class Invocation:
         if self.stopper is None:
             raise Stopped(reason)
         self.stopper.stop(reason)
+
+
+def _ignore_signals() -> None:
+    """The interpreter drops our handlers on its way out, and a kill then would belie the last line."""
+    numbers = {*_SIGNALS, signal.SIGALRM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    for number in numbers:  # another thread may not block them
+        signal.signal(number, signal.SIG_IGN)

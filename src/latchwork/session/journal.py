@@ -7,8 +7,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from latchwork.errors import AgentError, Ending
 from latchwork.events import CallStarted, Event, Reserved, Result, SessionStarted
@@ -16,6 +17,7 @@ from latchwork.session.records import from_record, to_json
 
 FORMAT = 1
 FILE_NAME = "journal.jsonl"
+_MOST_DIGITS = 1000
 _NEVER_UNRECORDED = (Reserved, CallStarted, Result)  # a request, a tool call, and word of success
 
 
@@ -73,6 +75,13 @@ class Journal:
                 self.drop_torn_record()
             raise self._unsaved(error) from error
 
+    def discard_if_empty(self) -> None:
+        """A session whose first record could not be saved would be listed as damaged for ever."""
+        with suppress(OSError):
+            if not os.fstat(self._descriptor).st_size:
+                self.path.unlink()
+                self.path.parent.rmdir()
+
     def close(self) -> None:
         os.close(self._descriptor)
 
@@ -105,9 +114,7 @@ def read_journal(folder: Path) -> Iterator[Entry]:
                 record = json.loads(line)
                 if not whole:
                     _require_known_format(record, path)
-                if not math.isfinite(record["time"]):
-                    raise ValueError("no time")
-                yield Entry(from_record(record), float(record["time"]))
+                yield _entry(record)
                 whole += 1
     except OSError as error:
         raise AgentError(Ending.SESSION, f"cannot read {path}: {error.strerror}") from error
@@ -116,6 +123,16 @@ def read_journal(folder: Path) -> Iterator[Entry]:
         raise AgentError(Ending.SESSION, f"{path} is damaged at line {whole + 1}", steps) from error
     if not whole:
         raise AgentError(Ending.SESSION, f"{path} holds no whole record")
+
+
+def _entry(record: dict[str, Any]) -> Entry:
+    if not math.isfinite(record["time"]):
+        raise ValueError("no time")
+    event = from_record(record)
+    amounts = (value for value in vars(event).values() if isinstance(value, Decimal))
+    if any(abs(amount.adjusted()) > _MOST_DIGITS for amount in amounts):
+        raise ValueError("an amount that cannot be added up")
+    return Entry(event, float(record["time"]))
 
 
 def _require_known_format(header: dict[str, object], path: Path) -> None:

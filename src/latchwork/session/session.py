@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from latchwork import __version__
+from latchwork.errors import AgentError
 from latchwork.events import ChildEnded, ChildKind, ChildStarted, Emit, Event, Notice, SessionStarted
 from latchwork.masking import Masker
 from latchwork.session.conversation import Conversation
@@ -42,7 +43,11 @@ class Session:
         self._show = show
         self.masker = masker or self.masker
         if not self.history.workspace:
-            self.emit(SessionStarted(FORMAT, self.id, str(workspace), __version__))
+            try:
+                self.emit(SessionStarted(FORMAT, self.id, str(workspace), __version__))
+            except AgentError:
+                self._journal.discard_if_empty()
+                raise
         elif self._journal.drop_torn_record():
             self.emit(Notice("the journal's last record was cut short by a crash; all before it is kept"))
 
