@@ -69,7 +69,7 @@ class HttpModel:
     async def _send_once(self, request: Request, listener: Listener) -> Reply:
         limits = (request.max_output_tokens, self._choice.default_output_tokens)
         limit = next((each for each in limits if each is not None), None)
-        body = encode(self._write_body(request, self._choice, limit))
+        body = self._body(request, limit)
         reader = self._new_reader(self.name)
         try:
             await self._exchange(body, reader, listener)
@@ -78,6 +78,15 @@ class HttpModel:
             raise
         reply = reader.reply()
         return recover_calls(replace(reply, calls=with_unique_ids(reply.calls, request)), request)
+
+    def _body(self, request: Request, limit: int | None) -> bytes:
+        try:
+            return encode(self._write_body(request, self._choice, limit))
+        except Reader.MALFORMED as error:
+            # A wire form comes from a server or a journal, and may have any shape.
+            if not any(isinstance(each, Reply) and each.wire_form for each in request.messages):
+                raise
+            raise StaleThinkingError(Ending.SESSION, "a recorded reply cannot be sent back") from error
 
     async def context_window(self) -> int | None:
         return await ask_window(self._client, self._choice, self._headers)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from latchwork.messages import Reply, StopReason, ToolCall, Usage, WireForm
-from latchwork.providers.limits import MAX_CALLS, MAX_REPLY_CHARACTERS, too_large
+from latchwork.providers.limits import MAX_CALLS, MAX_REPLY_CHARACTERS, is_plain, too_large
 
 Json = dict[str, Any]
 
@@ -78,7 +78,7 @@ class Reader(ABC):
         assert self.stop is not None
         calls = () if self.stop == "refusal" else tuple(call.finish() for call in self._calls)
         data = None if self.stop == "refusal" else self._wire_data()
-        form = WireForm(self._model, data) if data else None
+        form = WireForm(self._model, data) if data and is_plain(data) else None
         return Reply(join(self._text), calls, join(self._reasoning), self.stop, self.usage, form)
 
     @abstractmethod

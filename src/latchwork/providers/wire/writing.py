@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import math
 import re
 from typing import Any
 
 from latchwork.messages import Image, Reply, ToolCall, ToolResult
+from latchwork.providers.limits import is_plain
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -65,16 +65,7 @@ def arguments_text(call: ToolCall) -> str:
 
 def _parse_object(text: str) -> dict[str, Any] | None:
     try:
-        value = _STRICT.decode(text)
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
-
-
-def _finite(literal: str) -> float:
-    if not math.isfinite(number := float(literal)):
-        raise ValueError("JSON has no such number")
-    return number
-
-
-_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+    return value if isinstance(value, dict) and is_plain(value) else None
