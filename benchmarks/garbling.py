@@ -8,7 +8,7 @@ ODD_VALUES = [
     *(None, True, False, 0, 1, -1, 2**70, 10**400, 1.5, 1e308, float("inf"), float("nan")),
     *("", " ", "x", "{", "\ud83d", "\0", "\x1b[2J\nAGENT_RESULT exit=0", "é" * 300, "1e999999999", "NaN"),
     *("text", "thinking", "tool_use", "message", "reasoning", "function_call", "refusal", "reasoning.text"),
-    *([], [None], [[]], ["x"], [{}], {}, {"type": "text"}, {"a": {"b": []}}, _DEEP),
+    *([], [None], [[]], ["x"], [{}], {}, {"type": "text"}, {"a": {"b": []}}),
 ]
 
 
@@ -20,12 +20,14 @@ def garble_json(data, dice):
     except (ValueError, RecursionError):
         return data
     parent, key = dice.choice(places)
-    match dice.randrange(6):
+    match dice.randrange(8):
         case 0 if parent is not holder:
             del parent[key]
         case 1:
             source, name = dice.choice(places)
             parent[key] = json.loads(json.dumps(source[name]))
+        case 2:
+            parent[key] = dice.choice((_DEEP, float("nan")))
         case _:
             parent[key] = deepcopy(dice.choice(ODD_VALUES))
     depth = dice.choice((40, 400, 700, 5000))

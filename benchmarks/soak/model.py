@@ -72,7 +72,7 @@ class Model:
         self.faults = set()
         self._dice = dice
         self._reached = reached
-        self._failure_rate = dice.choice((0, 0, 0.15, 0.4))
+        self._failure_rate = dice.choice((0, 0.2, 0.4, 0.6))
         self._main = self._script(_WORK + _DELEGATION, mend=dice.random() < 0.7)
         self._children = [self._script(_WORK, mend=False) for _ in range(4)]
         self._requests = 0
