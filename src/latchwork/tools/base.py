@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -48,11 +48,9 @@ class Tool(ABC, Generic[P]):
         try:
             return self.params.model_validate(given)
         except ValidationError as error:
-            problems = "; ".join(
-                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
-            )
+            problems = "; ".join(map(_remedy, error.errors()[:5]))
             takes = ", ".join(self.params.model_fields)
-            raise ToolError(f"Bad arguments ({problems}). {self.name} takes: {takes}.") from None
+            raise ToolError(f"Not run: {problems}. {self.name} takes: {takes}.") from None
 
     async def preview(self, params: P) -> str:
         """What the call would do, for the person who is asked to allow it."""
@@ -91,6 +89,15 @@ def json_object(arguments: str) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise ToolError("The arguments must be a JSON object. Send the call again.")
     return given
+
+
+def _remedy(problem: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, problem["loc"]))
+    remedies = {
+        "extra_forbidden": f"leave out the argument `{name}`",
+        "missing": f"add the argument `{name}`",
+    }
+    return remedies.get(problem["type"], f"{name}: {problem['msg']}")
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) -> dict[str, Any]:

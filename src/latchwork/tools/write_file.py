@@ -31,7 +31,7 @@ class WriteParams(Params):
 
 class WriteFile(FileTool[WriteParams]):
     name = "write_file"
-    description = "Create a file, or replace all of one that you have read."
+    description = "Create a file, or overwrite one that you have read."
     params = WriteParams
     writes = True
 
