@@ -30,6 +30,7 @@ RULES = {
     markers.AddsUp: "adds up",
     markers.Secret: "secret",
     markers.PerProvider: "per provider",
+    markers.PerModel: "per model",
     markers.FixedInSession: "fixed in a session",
 }
 

@@ -277,7 +277,7 @@ class Checked(Event, name="check"):
 
 @dataclass
 class CheckWrote(Event, name="check_wrote"):
-    """Files, such as reports, that only the check has changed. They are no sign of work."""
+    """Files, such as reports, that only the check or a hook has changed. They are no sign of work."""
 
     paths: tuple[str, ...]
 

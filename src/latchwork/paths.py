@@ -25,6 +25,17 @@ def home_dir() -> Path | None:
     return _absolute("HOME")
 
 
+def repository_top(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+def project_folders(workspace: Path) -> list[Path]:
+    """From the workspace up to the repository's top. Outside a repository, the workspace alone."""
+    start = workspace.resolve()
+    folders = [start, *start.parents]
+    return folders[: folders.index(repository_top(start) or start) + 1]
+
+
 def output_files() -> list[Path]:
     """The files that our stdout and stderr are redirected to."""
     found = []

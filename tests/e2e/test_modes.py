@@ -133,3 +133,13 @@ def test_at_a_terminal_no_other_answer_approves(project, keys, exit_code):
     with at_terminal(project, "run", "Mend it.", "--mode", "plan", script=[PROPOSE]) as terminal:
         terminal.answer("Approve?", keys)
         assert terminal.wait() == exit_code
+
+
+def test_the_model_is_told_that_its_plan_was_rejected(project, waiting):
+    project.resume("last", [], "--reject", *BY).ended("PLAN_REJECTED")
+    ran = project.resume("last", [finish()], "--mode", "act", "--no-verify").ended()
+    assert "Do not carry it out" in ran.requests[0].last
+
+
+def test_a_projects_config_cannot_talk_the_users_check_away(project):
+    project.write({"agent.toml": 'mode = "discuss"\n'}).run([], "--verify", "false").ended("CONFIG")

@@ -246,3 +246,14 @@ def test_no_job_runs_when_the_verdict_is_taken(project):
         script, *JOBS, "--verify", f"! test -d /proc/$(cat {project.outside}/pid)", "--sandbox", "off"
     )
     assert "cancelled, as they were still running: job1" in ran.ended().stderr
+
+
+def test_denying_subagents_rules_out_jobs_too(project):
+    ran = project.run([start("kid"), finish()], *JOBS, "--deny", "spawn_subagent").ended()
+    assert ran.results[0].startswith("AGENT_E_TOOL_OFF")
+
+
+def test_a_child_gets_the_instructions_of_its_own_folder_too(project):
+    project.write({"AGENTS.md": "Outer rule.", "sub/AGENTS.md": "Inner rule."})
+    ran = project.run(cast(main=[spawn({"task": "kid", "root": "sub"}), finish()], kid=[say("Ok.")])).ended()
+    assert all(rule in last_request(ran, "kid").last for rule in ("Outer rule.", "Inner rule."))

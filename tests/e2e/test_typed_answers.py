@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tests.support.manual import example
-from tests.support.server import ScriptedServer, calls, finish, forever, say
+from tests.support.projects import write
+from tests.support.server import ScriptedServer, call, calls, finish, forever, say
 
 FITS = {"risk": "low", "reasons": ["a\u2028b\x85 ##[c]"]}
 
@@ -49,3 +50,9 @@ def test_a_remote_reference_is_refused_and_never_fetched(project):
         project.write({"s.json": json.dumps({"properties": {"a": {"$ref": f"{remote.url}/schema.json"}}})})
         assert "is ever fetched" in project.run([], "--output-schema", "s.json").ended("USAGE").stderr
         assert remote.connections == 0
+
+
+def test_work_mended_after_the_latch_but_never_answered_is_a_misfit(project, schema):
+    script = [call("run_tests"), write("ok"), write("a"), write("b")]
+    ran = project.run(script, *schema, "--verify", "test -e ok", "--max-test-failures", "1", "--json")
+    assert ran.ended("OUTPUT_SCHEMA").json["checks"][0]["passed"]

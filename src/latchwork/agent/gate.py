@@ -1,9 +1,11 @@
 """Decides whether a call may run: by the rules, and with --ask by the person at the terminal."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from latchwork.config.rules import PATH_TOOLS
 from latchwork.events import Denied, Emit, Notice
 from latchwork.masking import Masker
 from latchwork.permissions.judge import Permissions
@@ -18,7 +20,9 @@ class Gate:
     def __init__(
         self,
         permissions: Permissions,
-        base: Path | None,
+        workspace: Path,
+        root: Path,
+        agent: str,
         masker: Masker,
         emit: Emit,
         *,
@@ -27,7 +31,9 @@ class Gate:
         hooks: "Hooks | None",
     ) -> None:
         self._permissions = permissions
-        self._base = base  # where a child's paths start, if that is not where the rules' do
+        self._workspace = workspace
+        self._root = root  # where this agent's paths start; the rules' and the hooks' start at the workspace
+        self._agent = agent
         self._masker = masker
         self._emit = emit
         self._ask = ask
@@ -67,12 +73,19 @@ class Gate:
         given = {
             name: value for name, value in self._arguments(params).items() if name in params.model_fields_set
         }
-        return await self._hooks.fire(point, {"tool": tool.name, "arguments": given, **more}, tool.name)
+        if tool.name in PATH_TOOLS and isinstance(path := given.get("path"), str):
+            given["path"] = os.path.relpath(os.path.realpath(self._workspace / path), self._workspace)
+        details = {"agent": self._agent, "cwd": str(self._root), "tool": tool.name, "arguments": given}
+        return await self._hooks.fire(point, details | more, tool.name)
 
     def _arguments(self, params: Params) -> dict[str, Any]:
         arguments = params.model_dump()
-        if self._base and isinstance(path := arguments.get("path"), str) and not path.startswith("~"):
-            arguments["path"] = str(self._base / path)
+        if (
+            self._root != self._workspace
+            and isinstance(path := arguments.get("path"), str)
+            and not path.startswith("~")
+        ):
+            arguments["path"] = str(self._root / path)
         return arguments
 
     def _refuse_masks(self, params: Params) -> None:
@@ -85,8 +98,9 @@ class Gate:
     async def _put_to_person(self, tool: Tool[Any], params: Params) -> str | None:
         if self._prompter is None:
             return "no rule allows this call, and there is nobody to ask. The user can pass --allow."
+        where = "" if self._root == self._workspace else f" in {self._root.relative_to(self._workspace)}"
         heading, detail = (
-            f"The model wants to call {tool.name}:",
+            f"{self._agent or 'The model'} wants to call {tool.name}{where}:",
             self._masker.mask(await tool.preview(params)),
         )
         while True:

@@ -78,7 +78,8 @@ class GoalMode(Mode):
     BLOCKS_NEEDED = 3
     _AUDIT = (
         "Before you finish as complete, hold each part of the objective against evidence that you have seen"
-        " (a test, a command's output, a file), and give that evidence, part by part, in the summary."
+        " (a test, a command's output, a file), and give that evidence, part by part, in the summary"
+        " (or beside it, if the summary must be JSON)."
     )
     go_on = f"Only finish ends a goal. Go on towards the objective with a tool call. {_AUDIT}"
 

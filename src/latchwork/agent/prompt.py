@@ -30,12 +30,17 @@ def system_prompt(emit: Emit) -> str:
 async def opening_context(root: Path, skills: str, demands: str, emit: Emit) -> str:
     """Goes before the task, in the user's turn: a project's files are not ours to put in the system's."""
     workspace = f"Files in the workspace:\n{await overview(root)}"
-    parts = [*project_instructions(root, emit), skills, workspace, demands, "The task:"]
+    parts = [*project_instructions(root, root, emit), skills, workspace, demands, "The task:"]
     return "\n\n".join(filter(None, parts))
 
 
 def plan_news(decisions: Sequence[Event], plan: str) -> str:
-    if any(isinstance(each, PlanDecided) and each.decision == "approved" for each in decisions):
+    decided = {each.decision for each in decisions if isinstance(each, PlanDecided)}
+    if "rejected" in decided:
+        return "The user has rejected the plan. Do not carry it out."
+    if "revise" in decided:
+        return "The user has sent the plan back with the feedback above. Propose a new one."
+    if "approved" in decided:
         return f"The user has approved this plan. Carry it out.\n\n{plan}"
     if any(isinstance(each, PlanProposed) for each in decisions):
         return f"The user wrote this plan, which takes the place of any other:\n\n{plan}"
@@ -48,7 +53,7 @@ def child_context(workspace: Path, root: Path, skills: str, read_only: bool) -> 
     )
     limits = " Nothing can be changed." if read_only else ""
     role = f"Another agent gave you this task, and sees only your final summary.{where}{limits}"
-    instructions = project_instructions(workspace, lambda _already_told: None)
+    instructions = project_instructions(workspace, root, lambda _already_told: None)
     return "\n\n".join(filter(None, [*instructions, skills, role, "The task:"]))
 
 
@@ -69,10 +74,10 @@ def describe_demands(demands: Demands, *, read_only: bool) -> str:
     return "\n".join(lines)
 
 
-def project_instructions(root: Path, emit: Emit) -> list[str]:
-    """One file for each folder from the repository's top down to the workspace, so the nearest is last."""
+def project_instructions(workspace: Path, root: Path, emit: Emit) -> list[str]:
+    """One file for each folder from the repository's top down to the agent's root, so the nearest is last."""
     upward = [root, *root.parents]
-    top = next((folder for folder in upward if (folder / ".git").exists()), root)
+    top = paths.project_folders(workspace)[-1]
     found = []
     for folder in reversed(upward[: upward.index(top) + 1]):
         for path in _candidates(folder):

@@ -10,7 +10,7 @@ from latchwork.checks.changes import Changes
 from latchwork.checks.known import forgive
 from latchwork.checks.testrun import TestRun
 from latchwork.errors import Ending
-from latchwork.events import Checked, CheckWrote, Emit, Notice, Progress
+from latchwork.events import Checked, Emit, Notice, Progress
 from latchwork.workspace.shell import Shell
 
 GRACE_ITERATIONS = 3
@@ -63,12 +63,8 @@ class Bench:
         """The whole check, which only the turn's time cap bounds."""
         undisturbed_at = None if self.shell.busy else self._changes.writes
         self._checked_at, self.last_check = None, []
-        before = await self._changes.so_far()
-        self.last_check = [await self.execute(command, None, by) for command in self.checks]
-        if wrote := {change.path for change in await self._changes.so_far()} - {
-            change.path for change in before
-        }:
-            self._emit(CheckWrote(tuple(sorted(wrote))))
+        async with self._changes.not_the_models():
+            self.last_check = [await self.execute(command, None, by) for command in self.checks]
         self._checked_at = None if self.shell.busy else undisturbed_at
         await self._count(self.last_check, is_check=True)
         return self.last_check

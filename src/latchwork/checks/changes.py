@@ -1,13 +1,14 @@
 """What has changed in the workspace since the session's start or its last completed turn."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from latchwork.events import Emit, Notice, SnapshotTaken
+from latchwork.events import CheckWrote, Emit, Notice, SnapshotTaken
 from latchwork.wording import listed
 from latchwork.workspace.saving import DRAFT
-from latchwork.workspace.snapshots import Change, Snapshots
+from latchwork.workspace.snapshots import Change, Snapshots, Versions
 
 
 class Changes:
@@ -19,12 +20,20 @@ class Changes:
         self._start = ""
         self._baseline: asyncio.Future[str] | None = None
 
-    def begin(self, earlier: SnapshotTaken | None) -> None:
-        """Start the turn's first snapshot, which overlaps its first request."""
-        self._baseline = asyncio.create_task(self._begin(earlier))
+    def begin(self, earlier: SnapshotTaken | None, originals: Versions | None = None) -> None:
+        """Start the turn's first snapshot, which overlaps its first request. An import brings `originals`."""
+        self._baseline = asyncio.create_task(self._begin(earlier, originals))
 
     def note_write(self) -> None:
         self.writes += 1
+
+    @asynccontextmanager
+    async def not_the_models(self) -> AsyncIterator[None]:
+        """Journal the files that only what runs in here has changed."""
+        before = {change.path for change in await self.so_far()}
+        yield
+        if wrote := {change.path for change in await self.so_far()} - before:
+            self._emit(CheckWrote(tuple(sorted(wrote))))
 
     async def by_the_model(self, check_wrote: Collection[str]) -> list[Change]:
         """Until a tool has written, what changes (a log under `tee`, say) is someone else's doing."""
@@ -66,7 +75,7 @@ class Changes:
             await listener(changed)
         return changed
 
-    async def _begin(self, earlier: SnapshotTaken | None) -> str:
+    async def _begin(self, earlier: SnapshotTaken | None, originals: Versions | None) -> str:
         now = await self.snapshots.take()
         if earlier and earlier.moment == "start" and await self._drop_drafts(earlier.tree, now.tree):
             now = await self.snapshots.take()
@@ -74,7 +83,7 @@ class Changes:
         if now.left_out:
             self._emit(Notice(f"too large to watch for changes: {listed(now.left_out)}"))
         if earlier is None:
-            baseline = now.tree
+            baseline = await self.snapshots.with_versions(now.tree, originals) if originals else now.tree
         elif earlier.moment == "end":
             baseline = await self.snapshots.overlay(earlier.baseline, earlier.tree, now.tree)
         else:

@@ -49,7 +49,7 @@ def make_order(
         config=config,
         objective=_objective(values, config, session, prompt),
         demands=_demands(config, values),
-        models=Models(settings),
+        models=Models(settings, has_money_cap=bool(settings.limits.max_cost or ledger.cap)),
         prompt=prompt,
         images=images,
         opening=opening,
@@ -91,6 +91,11 @@ def _demands(config: Config, values: options.Values) -> Demands:
         raise AgentError(Ending.USAGE, "--expect-file needs a path")
     if config.settings.mode == "discuss" and (expected or values["require_changes"]):
         raise AgentError(Ending.USAGE, "--mode discuss changes nothing, so no change or file can be demanded")
+    if config.settings.mode == "discuss" and values["verify"] and config.origins["mode"].by_project:
+        cause = (
+            "the project's config sets mode = discuss, in which the check that --verify names is never run"
+        )
+        raise AgentError(Ending.CONFIG, cause, ["say which is meant, with --mode act or --mode discuss"])
     return Demands(
         checks=config.settings.tests.command,
         check_source="--verify" if values["verify"] else "tests.command",

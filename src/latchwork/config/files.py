@@ -4,13 +4,13 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from latchwork import paths
 from latchwork.errors import AgentError, Ending
+from latchwork.paths import project_folders
 from latchwork.text import NotTextError, TooLargeError, read_text
 
 MAX_BYTES = 1024 * 1024
@@ -64,14 +64,6 @@ def named_config(path: Path) -> ConfigFile:
     if found := _pyproject(path):
         return found
     raise _unusable(path, "it has no [tool.agent] table")
-
-
-def project_folders(workspace: Path) -> Iterator[Path]:
-    """From the workspace up to the repository's root. Outside a repository, the workspace alone."""
-    start = workspace.resolve()
-    folders = [start, *start.parents]
-    root = next((at for at, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
-    return iter(folders[: root + 1])
 
 
 def _pyproject(path: Path) -> ConfigFile | None:

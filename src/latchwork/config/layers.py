@@ -11,7 +11,7 @@ from latchwork.config import declared, files, sources, trust
 from latchwork.config.declared import KeyPath
 from latchwork.config.earlier import Earlier, recall, remember
 from latchwork.config.given import Given
-from latchwork.config.markers import AddsUp, FixedInSession, PerProvider
+from latchwork.config.markers import AddsUp, FixedInSession, PerModel, PerProvider
 from latchwork.config.settings import Settings
 from latchwork.config.sources import Entry, Layer, Origin
 from latchwork.config.untrusted import MODEL_NAME, Stacks, provider, refuse_overreach
@@ -59,6 +59,9 @@ def load_config(
     now = [*_from_files(given, isolated, project), *sources.from_environment(environ), *command_line]
     if earlier is not None:
         now = [entry for entry in now if not (entry.origin.by_project and entry.node.marker(FixedInSession))]
+    if stranger:  # of two strangers, the session's word stands
+        kept = {entry.path for entry in before.entries if not entry.node.marker(AddsUp)}
+        now = [entry for entry in now if not (entry.origin.layer is Layer.PROJECT and entry.path in kept)]
     stacks = _stack([*_still_holding(before, now, given.isolated and not stranger), *now])
 
     found = None if isolated else trust.fingerprint(workspace, project)
@@ -119,8 +122,11 @@ def _still_holding(before: Earlier, now: Sequence[Entry], newly_isolated: bool) 
         )
         and not (newly_isolated and entry.origin.layer in (Layer.USER, Layer.PROJECT))
     ]
-    if _provider_of(before.entries) != _provider_of([*held, *now]):
-        return [entry for entry in held if not entry.node.marker(PerProvider)]
+    old, new = _model_of(before.entries), _model_of([*held, *now])
+    if provider(old) != provider(new):
+        held = [entry for entry in held if not entry.node.marker(PerProvider)]
+    if old != new:
+        held = [entry for entry in held if not entry.node.marker(PerModel)]
     return held
 
 
@@ -129,9 +135,9 @@ def _is_model(entry: Entry) -> bool:
     return entry.path == MODEL_NAME
 
 
-def _provider_of(entries: Iterable[Entry]) -> str | None:
+def _model_of(entries: Iterable[Entry]) -> str:
     names = _stack(entries).get(MODEL_NAME)
-    return provider(names[-1].value) if names else None
+    return str(names[-1].value) if names else ""
 
 
 def _stack(entries: Iterable[Entry]) -> Stacks:

@@ -38,6 +38,10 @@ class PerProvider(Marker):
     """A resumed session forgets it when the model's provider changes."""
 
 
+class PerModel(Marker):
+    """It is forgotten when a resumed session names another model."""
+
+
 class FixedInSession(Marker):
     """The project's config, which the model can edit, counts only on a session's first turn."""
 

@@ -15,6 +15,7 @@ from latchwork.config.markers import (
     FixedInSession,
     NamesModel,
     NeedsTrust,
+    PerModel,
     PerProvider,
     Secret,
     ShortVariable,
@@ -80,12 +81,12 @@ class ModelSettings(Table):
     api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
         default=None, description="The API version to ask of Anthropic or Azure.", examples=["preview"]
     )
-    context_window: Annotated[Count | None, PerProvider()] = Field(
+    context_window: Annotated[Count | None, PerModel()] = Field(
         default=None,
         description="Tokens that the model can hold. Unset, from the server or the price table.",
         examples=["128k"],
     )
-    max_output_tokens: Annotated[Count | None, PerProvider(), TightenOnly()] = Field(
+    max_output_tokens: Annotated[Count | None, PerModel(), TightenOnly()] = Field(
         default=None, description="The longest reply, in tokens.", examples=["16k"]
     )
     max_attempts: Annotated[Count, TightenOnly()] = Field(
@@ -94,7 +95,7 @@ class ModelSettings(Table):
     idle_timeout: Annotated[Duration, TightenOnly()] = Field(
         default=300.0, description="How long a reply may stay silent before it is asked for again."
     )
-    price: Annotated[PriceSettings, NeedsTrust(), PerProvider()] = Field(
+    price: Annotated[PriceSettings, NeedsTrust(), PerModel()] = Field(
         default_factory=PriceSettings,
         description="US dollars per million tokens. Unset, from the price table.",
     )

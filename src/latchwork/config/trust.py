@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latchwork import paths
-from latchwork.config.files import MAX_BYTES, ConfigFile, project_folders
+from latchwork.config.files import MAX_BYTES, ConfigFile
 from latchwork.errors import AgentError, Ending
+from latchwork.paths import project_folders
 
 
 @dataclass(frozen=True)

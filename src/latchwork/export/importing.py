@@ -50,12 +50,15 @@ def session_folder(reference: str, workspace: Path, store: Store) -> Path:
 
 def _copy(exported: "Exported", folder: Path, workspace: Path) -> None:
     from latchwork.export.manifest import PATCH
+    from latchwork.session.originals import ORIGINALS
 
     patches = exported.earlier_patches
     if PATCH in exported.manifest.sha256 and (exported.folder / PATCH).stat().st_size:
         patches.append(exported.folder / PATCH)
     for number, patch in enumerate(patches, 1):
         shutil.copyfile(patch, earlier_patch(folder, number))
+    if ORIGINALS in exported.manifest.sha256:
+        shutil.copyfile(exported.folder / ORIGINALS, folder / ORIGINALS)
     set_workspace(folder, workspace)
     # Without its Imported record the copy would be trusted, so it gets its name only once that is there.
     (draft := folder / "importing").mkdir()

@@ -13,6 +13,7 @@ from latchwork.export.outcome import Outcome, read_outcome
 from latchwork.export.validating import validate
 from latchwork.run.secrets import masker_for
 from latchwork.session.journal import Entry, read_journal
+from latchwork.session.originals import ORIGINALS, originals_document, stored_originals
 from latchwork.session.patch import make_patch
 from latchwork.session.store import Store, is_live
 from latchwork.session.work import read_work
@@ -29,6 +30,7 @@ class Source:
     changed_files: list[str]
     notes: list[str]
     earlier_patches: list[Path]
+    originals: str | None = None
 
 
 @dataclass
@@ -60,11 +62,12 @@ async def stored_source(folder: Path, store: Store, workspace: Path, target: Pat
     try:
         news = work.root.is_dir() and await recover(work.root, store.snapshots)
         patch = await make_patch(work, without=_exported_into(work.root, target))
+        originals = await originals_document(folder, work)
     except AgentError as error:  # the journal and the ledger are still worth having
         return Source(folder, running, None, [], [f"there is no patch: {error.cause}"], work.earlier_patches)
     notes = [news, *patch.notes] if news else patch.notes
     paths = [masker_for().mask(clean(path)) for path in patch.paths]
-    return Source(folder, running, patch.content, paths, notes, work.earlier_patches)
+    return Source(folder, running, patch.content, paths, notes, work.earlier_patches, originals)
 
 
 def exported_source(folder: Path) -> Source:
@@ -72,7 +75,13 @@ def exported_source(folder: Path) -> Source:
     manifest = exported.manifest
     patch = (folder / PATCH).read_bytes() if PATCH in manifest.sha256 else None
     return Source(
-        folder, manifest.running, patch, manifest.changed_files, manifest.notes, exported.earlier_patches
+        folder,
+        manifest.running,
+        patch,
+        manifest.changed_files,
+        manifest.notes,
+        exported.earlier_patches,
+        stored_originals(folder) if ORIGINALS in manifest.sha256 else None,
     )
 
 

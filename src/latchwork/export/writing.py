@@ -16,6 +16,7 @@ from latchwork.export.page import html_report
 from latchwork.export.record import Record, Source
 from latchwork.export.review import review_document, review_report
 from latchwork.session.journal import FILE_NAME as JOURNAL
+from latchwork.session.originals import ORIGINALS
 from latchwork.session.records import to_json
 from latchwork.session.store import earlier_patch
 from latchwork.text import clean
@@ -35,6 +36,7 @@ FILES: dict[str, Callable[[Record], Content]] = {
     manifest.RESULT: lambda record: json_text(json.loads(to_json(record.result))),
     manifest.LEDGER: lambda record: json_text(record.outcome.accounts.document()),
     manifest.PATCH: lambda record: record.source.patch,
+    ORIGINALS: lambda record: record.source.originals,
     "report.md": markdown_report,
     "report.html": html_report,
     "review.json": lambda record: json_text(found) if (found := review_document(record)) else None,

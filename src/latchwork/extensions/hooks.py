@@ -4,8 +4,10 @@ import json
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
+from latchwork.checks.changes import Changes
 from latchwork.config.hooks import Hook, HookSettings
 from latchwork.config.values import format_duration
 from latchwork.errors import SESSION, AgentError, Ending
@@ -19,13 +21,17 @@ _BLOCKS = 2
 
 class Hooks:
     def __init__(
-        self, settings: HookSettings, shell: Shell, session: Session, note_write: Callable[[], None]
+        self, settings: HookSettings, shell: Shell, session: Session, changes: Changes, watch: bool
     ) -> None:
-        """`shell` is not the model's: hooks are the user's own, and run outside the sandbox."""
+        """`shell` is not the model's: hooks are the user's own, and run outside the sandbox.
+
+        With `watch`, what they write is told from the model's work, at the price of two snapshots each.
+        """
         self._settings = settings
         self._shell = shell
         self._session = session
-        self._note_write = note_write
+        self._changes = changes
+        self._watch = changes.not_the_models if watch else nullcontext
 
     async def fire(self, point: str, details: Mapping[str, object], tool: str | None = None) -> str | None:
         """Returns what the first hook that blocked wrote to stderr."""
@@ -53,13 +59,13 @@ class Hooks:
         with tempfile.NamedTemporaryFile("w", dir=self._session.folder, prefix="hook-") as file:
             file.write(self._session.masker.mask(json.dumps(payload, default=vars)) + "\n")
             file.flush()
-            self._note_write()
-            try:
-                return await self._shell.run(
+            self._changes.note_write()
+            async with self._watch():
+                result = await self._shell.run(
                     f"exec <{shlex.quote(file.name)} >/dev/null\n{hook.command}", hook.timeout
                 )
-            finally:
-                self._note_write()
+            self._changes.note_write()
+            return result
 
     def _broke(self, point: str, hook: Hook, result: CommandResult) -> None:
         how = (

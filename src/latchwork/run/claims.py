@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import Claimed
 from latchwork.run.site import Site
 
@@ -25,6 +26,21 @@ class Claims:
         site.session.emit(claim)
         if misfit and self._typed:
             return self._typed.object_to(misfit)
+        return await self._judge(claim, is_done)
+
+    async def force(self, claim: Claimed) -> str | None:
+        """For a model that has run out of replies: the work is judged, whatever its last words were."""
+        claim, misfit = self._typed.examine(claim) if self._typed else (claim, None)
+        self._site.session.emit(claim)
+        objection = await self._judge(claim, is_done=True)
+        if misfit and not objection:
+            raise AgentError(
+                Ending.OUTPUT_SCHEMA, f"the work passed, but {misfit}", [f"agent resume {SESSION}"]
+            )
+        return objection
+
+    async def _judge(self, claim: Claimed, is_done: bool) -> str | None:
+        site = self._site
         if is_done and self.stop_jobs:
             await self.stop_jobs()
         if is_done and site.hooks:

@@ -4,9 +4,8 @@ import os
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
-from latchwork.config.files import project_folders
 from latchwork.events import Emit
-from latchwork.paths import home_dir
+from latchwork.paths import home_dir, project_folders
 from latchwork.run.order import Order
 from latchwork.tools.base import Tool, Toolbox
 from latchwork.workspace.shell import Shell
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def skills(order: Order, emit: Emit) -> str:
-    places = [*filter(None, [home_dir()]), *reversed(list(project_folders(order.root)))]
+    places = [*filter(None, [home_dir()]), *reversed(project_folders(order.root))]
     folders = [
         folder
         for place in dict.fromkeys(places)
@@ -43,7 +42,7 @@ def hooks(site: "Site", resources: AsyncExitStack) -> "Hooks | None":
         marker=site.session.id,
     )
     resources.push_async_callback(shell.aclose)
-    return Hooks(site.settings.hooks, shell, site.session, site.changes.note_write)
+    return Hooks(site.settings.hooks, shell, site.session, site.changes, watch=site.demands.require_changes)
 
 
 async def outside_tools(site: "Site", resources: AsyncExitStack) -> Toolbox:

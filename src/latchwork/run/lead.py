@@ -33,7 +33,8 @@ async def lead(site: Site, resources: AsyncExitStack) -> None:
     claims = Claims(site)
     conclude = claims.conclude
     own_guards: list[Guard] = []
-    if site.settings.jobs.enabled:
+    may_have_children = site.permissions.decide(SpawnSubagent.name, {}).kind != "deny"
+    if site.settings.jobs.enabled and may_have_children:
         from latchwork.agent.jobs import Job, Jobs, RunInBackground
 
         jobs = Jobs(partial(crew.prepare, "job"), site.settings.jobs.max, session.emit)
@@ -43,7 +44,7 @@ async def lead(site: Site, resources: AsyncExitStack) -> None:
         claims.stop_jobs = jobs.stop
 
     if not mode.read_only:
-        own_guards.append(Latched(site.bench, conclude, lambda: session.conversation.last_text))
+        own_guards.append(Latched(site.bench, claims.force, lambda: session.conversation.last_text))
     toolbox += [Finish(conclude)]
     for tool in toolbox.offered:
         tool.on_turn_start()

@@ -12,9 +12,10 @@ from latchwork.providers.prices import PriceList
 
 
 class Models:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, has_money_cap: bool) -> None:
         """Makes no connection, and raises for any model that cannot be used."""
         self._settings = settings
+        self._has_money_cap = has_money_cap
         self._all: list[Endpoint] = []
         self.main = self._add(Endpoint(choose_model(settings.model, os.environ), settings.model))
         self.main.fallback = self._other(settings.model.fallback)
@@ -44,7 +45,7 @@ class Models:
         return self._add(Endpoint(choice, own))
 
     def _add(self, endpoint: Endpoint) -> Endpoint:
-        if self._settings.limits.max_cost and endpoint.prices.cost(Usage()) is None:
+        if self._has_money_cap and endpoint.prices.cost(Usage()) is None:
             raise AgentError(
                 Ending.CONFIG,
                 f"there is a money cap, but the price of {endpoint.name} is not known",

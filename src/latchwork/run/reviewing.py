@@ -107,7 +107,7 @@ class _Panellist:
         self._cap_met: AgentError | None = None
         self._task = Instructed(
             prompts.for_reviewer(phase, site.session.plan.instructions, review.text),
-            "\n\n".join(project_instructions(site.order.root, lambda _already_told: None)),
+            "\n\n".join(project_instructions(site.order.root, site.order.root, lambda _already_told: None)),
         )
         report = ReportReview(review.text.count("\n") + 1, findings.earlier_findings(phase), self._take)
         self._toolbox = site.work_tools(site.order.root, resources).only(_TOOLS)

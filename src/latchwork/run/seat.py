@@ -59,5 +59,5 @@ class Seat:
             NearCap(self.sender.budget, self.max_iterations, self.started, self.timeout),
         ]
         requester = Requester(self.sender, prefix, conversation, emit)
-        dispatcher = Dispatcher(self.toolbox, site.gate(self.root, emit), site.changes, emit)
+        dispatcher = Dispatcher(self.toolbox, site.gate(self.agent, self.root, emit), site.changes, emit)
         await run_loop(requester, dispatcher, watching, emit)

@@ -140,10 +140,12 @@ class Site:
                 }
         return toolbox.only(set(toolbox.names) - set(toolbox.forbidden))
 
-    def gate(self, root: Path, emit: Emit) -> Gate:
+    def gate(self, agent: str, root: Path, emit: Emit) -> Gate:
         return Gate(
             self.permissions,
-            None if root == self.order.root else root,
+            self.order.root,
+            root,
+            agent,
             self.session.masker,
             emit,
             ask=self.settings.permissions.ask,

@@ -5,6 +5,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from latchwork.agent import prompt
 from latchwork.agent.dispatcher import answer_the_rest
@@ -31,9 +32,10 @@ from latchwork.session.result import with_error
 from latchwork.session.session import Session
 from latchwork.session.store import Store
 from latchwork.stopping import Stopper
+from latchwork.text import clean
 from latchwork.wording import counted
 from latchwork.workspace.processes import end_survivors
-from latchwork.workspace.snapshots import Change
+from latchwork.workspace.snapshots import Change, Snapshots, Versions
 
 _LAST_SNAPSHOT_SECONDS = 30
 _LAST_HOOK_SECONDS = 3
@@ -89,7 +91,8 @@ class Turn:
         self._site = site = Site(
             self._order, self._mode, demands, skills, self._session, self._store, self._resources
         )
-        site.changes.begin(self._session.history.snapshot)
+        history = self._session.history
+        site.changes.begin(history.snapshot, self._originals() if history.owes_originals else None)
         self._order.models.close_with(self._resources)
         await self._call_start_hooks(site)
         if not self._mode.read_only:
@@ -137,11 +140,10 @@ class Turn:
             return result
         if error.ending.worth_retrying or error.ending.status == "cancelled":
             error.next_steps.append(f"agent resume {SESSION}")
-        if self._order.demands.no_verify:  # the one flag that a resume forgets
-            error.next_steps = [
-                f"{step} --no-verify" if step.startswith("agent resume") else step
-                for step in error.next_steps
-            ]
+        again = self._order.forgotten_flags
+        error.next_steps = [
+            step + again if step.startswith("agent resume") else step for step in error.next_steps
+        ]
         if self._changed:
             error.cause += f"; {counted(len(self._changed), 'file')} changed and kept"
             error.next_steps.append(f"agent undo {SESSION}")
@@ -155,6 +157,11 @@ class Turn:
                 await (
                     asyncio.wait_for(firing, _LAST_HOOK_SECONDS) if stopper.reason else stopper.guard(firing)
                 )
+
+    def _originals(self) -> Versions:
+        from latchwork.session.originals import read_originals
+
+        return read_originals(self._session.folder)
 
     async def _call_start_hooks(self, site: Site) -> None:
         if site.hooks is None:
@@ -177,6 +184,10 @@ class Turn:
             session.emit(
                 Notice(f"the last turn was killed; {ended} of its processes lived on, and were ended")
             )
+        if history.workspace != clean(str(self._order.root)):
+            await Snapshots(self._order.root, self._store.snapshots, session.id).take_over(
+                Path(history.workspace)
+            )
         if put_back := await recover(self._order.root, self._store.snapshots):
             session.emit(Notice(put_back))
         for agent, conversation in list(session.conversations.items()):
@@ -187,7 +198,11 @@ class Turn:
     async def _begin(self, skills: str) -> Demands:
         order, session, earlier = self._order, self._session, self._session.history.turn
         demands = fix_demands(order.root, order.demands, earlier.demands if earlier else None)
-        context = prompt.describe_demands(demands, read_only=self._mode.read_only)
+        context = (
+            prompt.describe_demands(demands, read_only=self._mode.read_only)
+            if self._mode.ends_by_claim
+            else ""
+        )
         is_first = not session.conversation.messages
         if is_first:
             context = await prompt.opening_context(order.root, skills, context, session.emit)

@@ -67,6 +67,8 @@ class Conversation:
                 said = self.last_reply.text.strip() if event.status == "answered" and not event.typed else ""
                 parts = (said, event.summary) if said not in event.summary else (event.summary,)
                 self.last_text = "\n\n".join(filter(None, parts)) or self.last_text
+            case events.Result(exit_code=0) | events.PlanProposed():
+                self.topics.pop("plan", None)  # carried out, or overtaken
             case events.Undone():
                 self._news.append("The user has undone your changes to the files.")
             case events.Imported():

@@ -28,6 +28,7 @@ class History:
         """These hold since the last completed turn: resuming a failed one forgives nothing."""
         self.known_failures: dict[str, tuple[str, ...]] | None = None
         self.snapshot: SnapshotTaken | None = None
+        self.owes_originals = False  # an import, whose baseline has yet to be rebuilt
         self.red_seen = False
         self.check_wrote: set[str] = set()
         self._stood_in = False
@@ -46,11 +47,13 @@ class History:
                 self.known_failures = event.by_command
             case Imported():
                 self.imported, self.workspace = True, event.workspace
-                self._start_afresh()  # the snapshots stayed behind
+                # The snapshots stayed behind.
+                last, self.snapshot = self.snapshot, None
+                self.owes_originals |= bool(last and (last.moment == "start" or last.tree != last.baseline))
             case Undone():
                 self._start_afresh()
             case SnapshotTaken():
-                self.snapshot = event
+                self.snapshot, self.owes_originals = event, False
             case Checked(state="red" | "green" as state, by="model" | "verdict"):
                 self.red_seen |= state == "red"
                 self._follow_stand_in(event)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from latchwork.events import EVENT_TYPES, Event
+from latchwork.messages import Image
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -53,7 +54,7 @@ def map_text(value: T, change: Callable[[str], str]) -> T:
         return cast(T, type(value)(map_text(item, change) for item in value))
     if isinstance(value, dict):
         return cast(T, {map_text(key, change): map_text(item, change) for key, item in value.items()})
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type | Image):  # base64 is no text
         return cast(T, replace(value, **{key: map_text(item, change) for key, item in vars(value).items()}))
     return value
 

@@ -91,8 +91,6 @@ def read_work(folder: Path, store: Store, here: Path | None = None) -> Work:
             case SessionStarted():
                 workspace = event.workspace
             case TurnStarted():
-                if event.workspace != workspace:  # the earlier turns' snapshots are of another folder
-                    spans = []
                 workspace, turn = event.workspace, event.number
             case SnapshotTaken(moment="start"):
                 if spans and not spans[-1].end:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from latchwork.paths import project_folders
 from latchwork.workspace.processes import MARKS_VARIABLE
 
 UNATTENDED = {
@@ -65,7 +66,7 @@ def user_environment(
     left_out = {*withheld(environ, pass_env, also_secret), *_DROPPED}
     environment = {name: value for name, value in environ.items() if name not in left_out}
     environment.setdefault("PATH", f"/usr/local/bin:{os.defpath}")
-    project = _project_folders(root.resolve())
+    project = project_folders(root)
     ours = Path(sys.prefix).resolve()
     if sys.prefix != sys.base_prefix and not _belongs_to(project[-1], ours):
         _leave(ours, environment)
@@ -104,13 +105,6 @@ def _blank_first_environment() -> None:
 
 def _looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name.upper())) and not _HARMLESS_NAME.search(name.upper())
-
-
-def _project_folders(root: Path) -> list[Path]:
-    """The workspace, then its parents up to the top of its repository, if it is in one."""
-    folders = [root, *root.parents]
-    top = next((i for i, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
-    return folders[: top + 1]
 
 
 def _virtualenv_in(folders: list[Path]) -> Path | None:

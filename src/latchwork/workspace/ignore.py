@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from latchwork.paths import repository_top
 from latchwork.text import read_text
 from latchwork.workspace.globs import translate
 
@@ -56,8 +57,7 @@ class Rules:
     def at(cls, folder: Path, root: Path) -> "Rules":
         """Gather them from the repository's top, or else from the workspace `root`, down."""
         chain = [folder, *folder.parents]
-        top = next((each for each in chain if os.path.lexists(each / ".git")), None)
-        top = top or (root if root in chain else folder)
+        top = repository_top(folder) or (root if root in chain else folder)
         rules = cls()
         for each in reversed(chain[: chain.index(top) + 1]):
             rules = rules.enter(each)

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from latchwork.paths import repository_top
 from latchwork.workspace.git import GitError, git
 
 CACHE_FOLDERS = (
@@ -47,10 +48,6 @@ async def list_files(root: Path, own_git_dir: Path) -> Listing:
 
 def is_cache(path: Path) -> bool:
     return any(fnmatchcase(part, name) for part in path.parts for name in (*CACHE_FOLDERS, *CACHE_FILES))
-
-
-def repository_top(root: Path) -> Path | None:
-    return next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
 
 
 async def _list(folder: Path, top: Path | None, own_git_dir: Path) -> Listing:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,12 +25,25 @@ from latchwork.workspace.capture import (
     without_linked_folders,
 )
 from latchwork.workspace.git import GitError
-from latchwork.workspace.listing import Listing, folders_of, is_cache, list_files, repository_top
-from latchwork.workspace.trees import EMPTY_TREE, SYMLINK, Difference, Entry, Trees, link, put, remove
+from latchwork.workspace.listing import Listing, folders_of, is_cache, list_files
+from latchwork.workspace.trees import (
+    EMPTY_TREE,
+    SYMLINK,
+    Difference,
+    Entry,
+    Trees,
+    link,
+    put,
+    remove,
+    replace_file,
+)
 from latchwork.workspace.watchlist import Watchlist
 
 MAX_FILES = 200_000
 MAX_LISTING_SECONDS = 30
+
+
+Versions = dict[str, tuple[bytes, bytes] | None]  # a file's mode and content, or None for no file
 
 
 @dataclass(frozen=True)
@@ -110,6 +124,41 @@ class Snapshots:
             tree = await self._trees.edit(EMPTY_TREE, edits) if edits else EMPTY_TREE
             return access.attach(self._trees, tree, unusual)
 
+    async def versions(self, old_tree: str, new_tree: str) -> Versions:
+        """Each file that differs between the two, as it is in the old one."""
+        changed = {change.path: change.kind for change in await self.changes(old_tree, new_tree)}
+        found: Versions = {path: None for path, kind in changed.items() if kind == "added"}
+        with self._coded_errors("read"):
+            entries = await self._trees.entries(old_tree) if changed else {}
+            wanted = {path: entry for path, entry in entries.items() if os.fsdecode(path) in changed}
+            async for batch in self._trees.contents(wanted):
+                found |= {os.fsdecode(path): (wanted[path].mode, data) for path, data in batch.items()}
+        return found
+
+    async def with_versions(self, tree: str, versions: Versions) -> str:
+        edits = [remove(os.fsencode(path)) for path, version in versions.items() if version is None]
+        edits += [
+            part for path, version in versions.items() if version for part in put(os.fsencode(path), *version)
+        ]
+        with self._coded_errors("saved"):
+            return access.attach(
+                self._trees, await self._trees.edit(tree, edits), access.load(self._trees, tree)
+            )
+
+    async def take_over(self, earlier_root: Path) -> None:
+        """Bring the snapshots along from where the workspace used to be. Their names are their hashes."""
+        with self._coded_errors("read"):
+            self._trees.create()
+            for part in ("objects", "access", "sessions"):
+                if (source := self.store / folder_name(earlier_root) / part).is_dir():
+                    await asyncio.to_thread(
+                        shutil.copytree,
+                        source,
+                        self._trees.folder / part,
+                        copy_function=_share,
+                        dirs_exist_ok=True,
+                    )
+
     async def replay(self, path: str, onto: str, old: str, new: str) -> str | None:
         """A tree with `path` as in `onto`, plus its change from `old` to `new`. None if they clash."""
         with self._coded_errors("saved"):
@@ -123,7 +172,7 @@ class Snapshots:
 
     async def patch(self, old_tree: str, new_tree: str) -> bytes:
         """Paths start at the top of the repository, if there is one: `git apply` skips any others."""
-        below = self._root.relative_to(repository_top(self._root) or self._root)
+        below = self._root.relative_to(paths.repository_top(self._root) or self._root)
         with self._coded_errors("read"):
             return await self._trees.patch(old_tree, new_tree, "".join(f"{part}/" for part in below.parts))
 
@@ -230,6 +279,11 @@ class Snapshots:
             cause = f"a snapshot of {self._root} cannot be {verb}: {error}"
             step = f"check that {self.store} is intact, can be written and has free space"
             raise AgentError(Ending.SESSION, cause, [step]) from error
+
+
+def _share(source: str, target: str) -> None:
+    if not os.path.lexists(target):
+        replace_file(Path(target), Path(source).read_bytes())
 
 
 def folder_name(name: str | Path) -> str:

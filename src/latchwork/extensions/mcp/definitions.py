@@ -15,6 +15,7 @@ from latchwork.config.sources import Layer
 from latchwork.errors import AgentError, Ending
 from latchwork.events import Emit, Notice
 from latchwork.extensions.mcp.names import LONGEST_SERVER_NAME
+from latchwork.paths import project_folders
 from latchwork.text import read_text
 
 _TRANSPORTS = ("stdio", "http", "streamable-http", "streamable_http", "streamablehttp")
@@ -63,7 +64,7 @@ def _problem(name: str, settings: McpServer) -> str | None:
 
 def _of_project(root: Path, trusted: bool, emit: Emit) -> dict[str, Definition]:
     # The nearest regular file, which is the one that trust covers.
-    candidates = (folder / ".mcp.json" for folder in files.project_folders(root))
+    candidates = (folder / ".mcp.json" for folder in project_folders(root))
     path = next((each for each in candidates if os.access(each, os.R_OK) and each.is_file()), None)
     if path is None:
         return {}

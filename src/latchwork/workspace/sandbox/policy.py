@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from latchwork.paths import cache_dir, config_dir, home_dir
-from latchwork.workspace.listing import repository_top
+from latchwork.paths import cache_dir, config_dir, home_dir, repository_top
 from latchwork.workspace.sandbox import places
 from latchwork.workspace.sandbox.places import real
 
