@@ -33,6 +33,8 @@ def main():
     with ProcessPoolExecutor(min(options.workers, len(seeds)), initializer=_prepare_worker) as pool:
         for outcome in pool.map(partial(run_trial, has_mounts=has_mounts), seeds):
             outcomes.append(outcome)
+            if len(outcomes) % 100 == 0:
+                print(f"{len(outcomes)} of {len(seeds)}", file=sys.stderr)
             if replays:
                 print(outcome.story)
             for kind, detail in outcome.violations:
