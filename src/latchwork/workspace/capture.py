@@ -19,6 +19,7 @@ from latchwork.workspace.trees import EMPTY_TREE, EXECUTABLE, PLAIN, SYMLINK, Tr
 MAX_FILE_BYTES = 32 * 2**20
 MAX_NEW_BYTES = 2**30
 _LOCK_PATIENCE = 30  # seconds
+_NO_REFERENCES = 2  # later versions of marshal keep a table of every object that they write
 _UNSETTLED = -1  # no fingerprint is this, as hash() never gives it
 
 Fingerprints = dict[bytes, int]
@@ -84,7 +85,7 @@ async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) 
             new.tree = await trees.edit(last.tree, _edits(root, gone, changed, new))
             new.folders = await asyncio.to_thread(folders_of, new.files)
             new.tree = await asyncio.to_thread(_with_access, root, trees, last, new, changed)
-            record = marshal.dumps((new.tree, new.files, new.folders))
+            record = marshal.dumps((new.tree, new.files, new.folders), _NO_REFERENCES)
             await asyncio.to_thread(replace_file, trees.folder / "fingerprints", record)
     return new
 
@@ -93,14 +94,15 @@ async def capture(root: Path, trees: Trees, files: Fingerprints, last: Capture) 
 async def _turn_to_write(trees: Trees) -> AsyncIterator[bool]:
     """Keeps runs from storing the same files side by side. That would be safe, so patience is finite."""
     with (trees.folder / "lock").open("wb") as lock:
-        deadline, waited = time.monotonic() + _LOCK_PATIENCE, False
+        deadline, waited, pause = time.monotonic() + _LOCK_PATIENCE, False, 0.01
         while time.monotonic() < deadline:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 waited = True
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, 0.25)  # a crowd that asks often starves the one that writes
             except OSError:  # a file system without locks
                 break
         yield waited

@@ -11,6 +11,8 @@ from pathlib import Path
 from latchwork.errors import AgentError, Ending
 
 _NO_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
+# Else glibc gives zlib's buffers back to the kernel after each file, which is most of a first snapshot.
+_KEEP_BUFFERS = {"MALLOC_TOP_PAD_": str(4 << 20)}
 
 
 class GitError(Exception):
@@ -30,7 +32,7 @@ async def git(
         process = subprocess.Popen(
             ["git", *arguments],
             cwd=cwd,
-            env={**inherited, **_NO_CONFIG, **(env or {})},
+            env={**inherited, **_NO_CONFIG, **_KEEP_BUFFERS, **(env or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -29,7 +29,7 @@ _BUILD_FOLDERS = {
     b"build.gradle.kts": b"build/",
 }
 _UNTRACKED = re.compile(rb"\0\? ([^\0]+)")
-_TRACKED = re.compile(rb"\t([^\0]+)")
+_TRACKED = re.compile(rb"\0[^?][^\t]++\t([^\0]++)")
 _SUBMODULE = re.compile(rb" 160000 \w{40,} \d\t([^\0]+)")
 # Listing reads a repository's config, which must not make it run a program or fetch.
 _PASSIVE = ("--no-optional-locks", "-c", "core.fsmonitor=", "-c", "protocol.allow=never")
@@ -52,7 +52,8 @@ def is_cache(path: Path) -> bool:
 
 async def _list(folder: Path, top: Path | None, own_git_dir: Path) -> Listing:
     entries, ignored = await _ask_git(folder, top, own_git_dir)
-    listing, nested = await asyncio.to_thread(_parse, b"\0" + entries, ignored)
+    entries = b"\0" + entries  # so that every entry follows one
+    listing, nested = await asyncio.to_thread(_parse, entries, ignored)
     for name in nested:
         inner = folder / os.fsdecode(name)
         if inner.resolve() == inner != folder and os.access(inner, os.R_OK | os.X_OK) and inner.is_dir():
@@ -126,7 +127,7 @@ def _parse(entries: bytes, ignored: bytes) -> tuple[Listing, set[bytes]]:
     files = set(outside(generated, others))
     nested = {path for path in files if path.endswith(b"/")}
     files -= nested
-    files.update(_TRACKED.findall(_UNTRACKED.sub(b"", entries)))
+    files.update(_TRACKED.findall(entries))
     nested.update(path + b"/" for path in _SUBMODULE.findall(entries))
     # Git also names a folder that no rule matches if all that it holds is ignored.
     names = set(ignored.split(b"\0")[:-1])
