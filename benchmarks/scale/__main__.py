@@ -18,6 +18,7 @@ JOBS = {
 }
 FACTOR = 10
 MOST_GROWTH = {"seconds": FACTOR * 1.2, "cpu": FACTOR * 1.2, "mib": 2}  # a fifth is allowed for noise
+MOST_GROWTH_WITH_FILES = MOST_GROWTH | {"mib": FACTOR}  # each file needs a record in memory
 MOST_DELAY = 1.5  # of the first request, at the large size against the usual one
 MOST_OVER_GIT = 2
 
@@ -44,9 +45,10 @@ def compared(title, first, second, bounds):
 
 def rows(job, size, unit):
     usual, large = measure(job, size), measure(job, size * FACTOR)
+    growth = MOST_GROWTH_WITH_FILES if job is jobs.files else MOST_GROWTH
     for name in usual:
         if name not in (jobs.SNAPSHOT, jobs.GIT_STATUS):
-            bounds = {"seconds": MOST_DELAY} if name in jobs.FIRST_REQUESTS else MOST_GROWTH
+            bounds = {"seconds": MOST_DELAY} if name in jobs.FIRST_REQUESTS else growth
             yield compared(f"{size:,} → {size * FACTOR:,} {unit}: {name}", usual[name], large[name], bounds)
     for count, costs in ((size, usual), (size * FACTOR, large)):
         if jobs.SNAPSHOT in costs:

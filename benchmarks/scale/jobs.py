@@ -24,6 +24,7 @@ def files(project, count):
     sources = {f"pkg{n // 1000}/mod{n // 20}/file{n}.py": f"value = {n}\n" * 40 for n in range(count)}
     project.git("init", "-q")
     project.git("config", "gc.auto", "0")  # it would run in the background, beside what is measured
+    project.git("config", "core.bigFileThreshold", "1")  # one pack, as after a clone
     project.write({**sources, ".gitignore": "*.log\n"}).commit()
     project.write({"debug.log": "ignored\n", "notes/todo.txt": "untracked\n"})
     waits = []
