@@ -14,4 +14,4 @@ echo "working in $scratch" >&2
 # Asked more loosely, a model this small may pick the wrong tool, or write over the tests.
 exec agent run -C "$scratch" --model local/HuggingFaceTB/SmolLM2-1.7B-Instruct \
     --max-iterations 10 --set model.max_output_tokens=400 "$@" \
-    'Use write_file with path "leap.py". Its content starts with "def is_leap(year):" and returns True for a Gregorian leap year.'
+    'Use write_file with path "leap.py" and, as content, only the function `def is_leap(year)`, which returns True for a Gregorian leap year.'

@@ -22,7 +22,7 @@ _AFTER_SUCCESS = (
     "Do not repeat a call. If the task is done, answer in one plain sentence, without a call. "
     "Otherwise take the next step."
 )
-_AFTER_ERROR = "That did not work, and would not a second time. Put it right with a different call."
+_AFTER_ERROR = "That did not work. Put it right with a different call."
 
 
 class Conversation:
