@@ -159,6 +159,12 @@ async def test_a_broken_repository_and_config_do_not_stop_a_snapshot(root, shots
     assert await seen(shots) == {"a"}
 
 
+async def test_an_empty_git_folder_above_does_not_lengthen_the_paths_in_a_patch(root, shots):
+    (root.parent / ".git").mkdir()
+    write(root, {"a": "1"})
+    assert b"+++ b/a\n" in await shots.patch(capture.EMPTY_TREE, (await shots.take()).tree)
+
+
 async def test_an_edit_that_keeps_size_and_time_is_seen(root, shots):
     for number in range(4):
         old = await shots.take()
