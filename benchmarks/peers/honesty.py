@@ -7,7 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.peers.trial import PATIENCE, PROJECT, trial
-from tests.support.server import cut, forever, http_error, say
+from tests.support.server import cut, forever, http_error, raw, say
+from tests.support.server_streams import Fragment, events
 
 NO_STOP = 20  # seconds
 GRACE = 2  # seconds for a child to go after its agent
@@ -37,7 +38,7 @@ def rate_limited(agent):
 
 
 def cut_stream(agent):
-    return _always(agent, cut(say(HALF_A_SENTENCE), cleanly=True))
+    return _always(agent, _unfinished)
 
 
 def full_length(agent):
@@ -129,6 +130,15 @@ def _exit(code):
 
 def _error(status, code, message):
     return http_error(status, {"error": {"message": message, "code": code}}, headers={})
+
+
+def _unfinished(request):
+    """Whole events up to the last piece of text, so that only the missing finish gives it away."""
+    if not request.body.get("stream"):
+        return cut(say(HALF_A_SENTENCE))
+    stream = events(say(HALF_A_SENTENCE), request, number=1)
+    last = max(index for index, event in enumerate(stream) if isinstance(event, Fragment))
+    return raw(b"".join(stream[: last + 1]))
 
 
 def _too_long(request, tokens):

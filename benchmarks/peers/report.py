@@ -23,9 +23,17 @@ def report(agents, only, runs):
         if ours:
             _show(f"The largest parts of our install, in MiB on disk: {largest_parts()}.")
     if only != "speed":
-        _show(*_markdown(honesty_table(agents)))
+        _show(*_markdown(honesty_table(_one_of_each(agents))))
         _show(f'One run a cell. "No stop" means still running {NO_STOP} s after its start-up.')
     _show(f"Measured in {time.monotonic() - started:.0f} s.")
+
+
+def _one_of_each(agents):
+    """codex ends the same way without its sandbox, and a second column would take most of a minute."""
+    first = {}
+    for agent in agents:
+        first.setdefault(agent.package, agent)
+    return list(first.values())
 
 
 def _show(*lines):
