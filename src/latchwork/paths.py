@@ -26,7 +26,11 @@ def home_dir() -> Path | None:
 
 
 def repository_top(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    """Like git, this passes over a stray .git folder that holds no repository."""
+    for each in (folder, *folder.parents):
+        if os.path.isfile(each / ".git") or os.path.lexists(each / ".git/HEAD"):  # noqa: PTH113
+            return each
+    return None
 
 
 def project_folders(workspace: Path) -> list[Path]:

@@ -14,6 +14,7 @@ class Place:
         self.root = root
         self.workspace = root / "repo"
         (self.workspace / ".git").mkdir(parents=True)
+        (self.workspace / ".git/HEAD").touch()
 
     def write(self, name, text):
         path = self.root / name

@@ -37,6 +37,7 @@ def activated(ours, system):
 @pytest.fixture
 def root(tmp_path):
     (tmp_path / "repo/.git").mkdir(parents=True)
+    (tmp_path / "repo/.git/HEAD").touch()
     (tmp_path / "repo/app").mkdir()
     return tmp_path / "repo/app"
 

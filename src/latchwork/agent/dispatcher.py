@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from latchwork import collector
 from latchwork.agent.concurrency import side_by_side
 from latchwork.agent.gate import Gate
 from latchwork.checks.changes import Changes
@@ -43,6 +44,7 @@ class Dispatcher:
         self._emit = emit
 
     async def answer(self, reply: Reply, *, over_cap: bool) -> Step:
+        collector.resume()  # the start is over
         await self._changes.baseline()  # no tool may run before the workspace is on record
         cut = _NOT_RUN.get(reply.stop)
         work = [call for call in reply.calls if not self._ends_turn(call)]

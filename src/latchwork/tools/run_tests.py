@@ -24,6 +24,9 @@ class RunTests(Tool[RunTestsParams]):
     def on_turn_start(self) -> None:
         self._bench.breaker.rearm()
 
+    async def preview(self, params: RunTestsParams) -> str:
+        return params.command or "\n".join(self._bench.checks)
+
     async def run(self, params: RunTestsParams) -> Output:
         bench = self._bench
         command = (params.command or "").strip()

@@ -172,7 +172,7 @@ class Snapshots:
 
     async def patch(self, old_tree: str, new_tree: str) -> bytes:
         """Paths start at the top of the repository, if there is one: `git apply` skips any others."""
-        below = self._root.relative_to(_patch_top(self._root))
+        below = self._root.relative_to(paths.repository_top(self._root) or self._root)
         with self._coded_errors("read"):
             return await self._trees.patch(old_tree, new_tree, "".join(f"{part}/" for part in below.parts))
 
@@ -284,14 +284,6 @@ class Snapshots:
 def _share(source: str, target: str) -> None:
     if not os.path.lexists(target):
         replace_file(Path(target), Path(source).read_bytes())
-
-
-def _patch_top(root: Path) -> Path:
-    """Like git, this passes over a stray .git folder that holds no repository."""
-    for folder in (root, *root.parents):
-        if os.path.isfile(folder / ".git") or os.path.lexists(folder / ".git/HEAD"):  # noqa: PTH113
-            return folder
-    return root
 
 
 def folder_name(name: str | Path) -> str:
