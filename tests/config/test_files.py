@@ -93,7 +93,7 @@ def test_the_search_goes_up_to_the_repository_root_and_no_further(place):
     path = place.project("")
     place.workspace = place.project("[project]", "a/b/pyproject.toml").parent
     assert place.load().project_file == path
-    (path.parent / ".git").rmdir()
+    (path.parent / ".git/HEAD").unlink()
     assert place.load().project_file is None
 
 
