@@ -17,7 +17,7 @@ REQUEST = Request(
         ToolResult("1", "read_file", "alpha"),
         ToolResult("2", "read_file", "beta"),
     ),
-    (ToolSpec("read_file", "Read a file.", {"type": "object"}),),
+    (ToolSpec("read_file", "Read a file.", {"type": "object", "required": ["path"]}),),
 )
 
 
@@ -26,6 +26,7 @@ def test_a_template_without_tools_gets_them_in_the_system_message_and_roles_alte
 
     assert system["content"].startswith("Be brief.")
     assert "Read a file." in system["content"]
+    assert 'read_file: {"path": "..."}' in system["content"]
     assert [user["role"], assistant["role"], results["role"]] == ["user", "assistant", "user"]
     calls = json.loads(assistant["content"].removeprefix("<tool_call>").removesuffix("</tool_call>"))
     assert [call["arguments"] for call in calls] == [{"path": "a"}, {"path": "b"}]

@@ -14,6 +14,9 @@ _HOW_TO_CALL = """\
 You have these tools:
 <tools>{tools}</tools>
 
+The arguments that each tool needs:
+{needs}
+
 Act by calling a tool. Write the call exactly like this, with no other text:
 <tool_call>[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]</tool_call>"""
 
@@ -49,7 +52,12 @@ class Conversation:
     def _system(self) -> str:
         if self._template_lists_tools or not self._request.tools:
             return self._request.system
-        how = _HOW_TO_CALL.format(tools=json.dumps(self.tools(), ensure_ascii=False))
+        # From the schemas alone, a small model gives one tool the arguments of the next.
+        needs = "\n".join(
+            f"{tool.name}: {json.dumps(dict.fromkeys(tool.parameters.get('required', ()), '...'))}"
+            for tool in self._request.tools
+        )
+        how = _HOW_TO_CALL.format(tools=json.dumps(self.tools(), ensure_ascii=False), needs=needs)
         return f"{self._request.system}\n\n{how}".strip()
 
     def _turn(self, message: Message, following: Message | None) -> tuple[str, str]:
