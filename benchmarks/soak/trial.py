@@ -126,6 +126,7 @@ class Trial:
             UNITTEST if dice.random() < 0.25 else _CHEAP_CHECK,
         ]
         flags += ["--test-edits", "strict", "--set", "jobs.enabled=true"]
+        flags += ["--set", "limits.command_timeout=10"]  # a garbled call may lose its own
         flags += ["--set", "model.idle_timeout=0.4", "--set", "model.max_attempts=3"]
         flags += [*dice.choice(((), ("--json",), ("--jsonl",))), *dice.choice(_EXTRA_FLAGS)]
         return flags + ["--timeout", f"{dice.uniform(0.01, 0.4):.2f}"] * (dice.random() < 0.06)

@@ -21,9 +21,9 @@ def after(setup):
 
 
 def test_a_signal_while_the_interpreter_exits_does_not_change_the_exit_status(project):
-    # Globals are cleared after the interpreter has dropped its signal handlers.
-    late = "import os\nclass Late:\n def __del__(self, kill=os.kill, me=os.getpid()): kill(me, 15)"
-    project.agent("run", "--no-such-flag", program=after(f"{late}\nlate = Late()")).ended("USAGE")
+    # The sys module is cleared after the interpreter has dropped its signal handlers.
+    late = "import os, sys\nclass Late:\n def __del__(self, kill=os.kill, me=os.getpid()): kill(me, 15)"
+    project.agent("run", "--no-such-flag", program=after(f"{late}\nsys.late = Late()")).ended("USAGE")
 
 
 def test_no_room_for_the_first_record_leaves_no_damaged_session(project):
