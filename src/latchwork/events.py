@@ -3,28 +3,37 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 from latchwork.messages import Image, Reply, ToolResult, Usage
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
 
+@dataclass_transform(field_specifiers=(field,))
 class Event:
+    """Each subclass is a dataclass. They share these two methods, as generating them slows the start."""
+
     type: ClassVar[str]
     agent = ""  # the id of the subagent or reviewer that it is about; set when it is recorded
 
     def __init_subclass__(cls, name: str = "") -> None:
         """An event with no name is only for the live display: it is neither journalled nor listed."""
+        dataclass(cls, eq=False, repr=False)
         cls.type = name
         if name:
             EVENT_TYPES[name] = cls
+
+    def __eq__(self, other: object) -> bool:
+        return self.__class__ is other.__class__ and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"{self.__class__.__name__}({vars(self)})"
 
 
 Emit = Callable[[Event], object]
 
 
-@dataclass
 class SessionStarted(Event, name="session"):
     """The journal's first record."""
 
@@ -51,7 +60,6 @@ class Demands:
         return () if self.no_verify else self.checks
 
 
-@dataclass
 class TurnStarted(Event, name="turn"):
     """A turn begins, with everything that is fixed for it."""
 
@@ -64,7 +72,6 @@ class TurnStarted(Event, name="turn"):
     config: dict[str, Any]
 
 
-@dataclass
 class Briefed(Event, name="briefing"):
     """The system prompt and the tools, whenever they change. Providers tie their thinking to them."""
 
@@ -73,7 +80,6 @@ class Briefed(Event, name="briefing"):
     digest: str
 
 
-@dataclass
 class Instructed(Event, name="instruction"):
     """The user's words, and what we tell the model along with them."""
 
@@ -82,7 +88,6 @@ class Instructed(Event, name="instruction"):
     images: tuple[Image, ...] = ()
 
 
-@dataclass
 class Reminded(Event, name="reminder"):
     """Our own words to the model. The latest on each topic is kept through compaction."""
 
@@ -93,7 +98,6 @@ class Reminded(Event, name="reminder"):
 GoalState = Literal["active", "paused", "blocked", "complete"]
 
 
-@dataclass
 class GoalChanged(Event, name="goal"):
     """The goal's state. The objective is given only when it is set or replaced."""
 
@@ -102,7 +106,6 @@ class GoalChanged(Event, name="goal"):
     detail: str = ""
 
 
-@dataclass
 class PlanProposed(Event, name="plan"):
     """A plan, or a revision that takes the place of the one before."""
 
@@ -111,7 +114,6 @@ class PlanProposed(Event, name="plan"):
     author: Literal["model", "user"]
 
 
-@dataclass
 class PlanDecided(Event, name="decision"):
     """The owner's word on the plan with this hash."""
 
@@ -123,7 +125,6 @@ class PlanDecided(Event, name="decision"):
 ChildKind = Literal["subagent", "job", "reviewer"]
 
 
-@dataclass
 class ChildStarted(Event, name="child"):
     """A child begins. This and all its further events carry its id as `agent`."""
 
@@ -133,7 +134,6 @@ class ChildStarted(Event, name="child"):
     model: str
 
 
-@dataclass
 class ChildEnded(Event, name="child_end"):
     """A child is done or, if there is a code, was stopped."""
 
@@ -142,7 +142,6 @@ class ChildEnded(Event, name="child_end"):
     text: str
 
 
-@dataclass
 class Compacted(Event, name="compaction"):
     """The first `upto` messages are cut to `keep` characters each, or give way to a summary."""
 
@@ -153,7 +152,6 @@ class Compacted(Event, name="compaction"):
     summary: str = ""
 
 
-@dataclass
 class CapChanged(Event, name="cap"):
     """The session's money cap is set, lowered or raised."""
 
@@ -163,7 +161,6 @@ class CapChanged(Event, name="cap"):
     lifts_stop: bool
 
 
-@dataclass
 class FellBack(Event, name="fallback"):
     """The fallback model takes over for the rest of the turn."""
 
@@ -173,7 +170,6 @@ class FellBack(Event, name="fallback"):
     cause: str
 
 
-@dataclass
 class Imported(Event, name="import"):
     """The records before this one came from an exported folder, and are a stranger's word."""
 
@@ -181,7 +177,6 @@ class Imported(Event, name="import"):
     workspace: str
 
 
-@dataclass
 class SnapshotTaken(Event, name="snapshot"):
     """The workspace at a turn's start or end, and the tree that changes are reckoned from."""
 
@@ -190,7 +185,6 @@ class SnapshotTaken(Event, name="snapshot"):
     baseline: str
 
 
-@dataclass
 class Reserved(Event, name="reserve"):
     """A request is about to be sent, and may use this much."""
 
@@ -200,7 +194,6 @@ class Reserved(Event, name="reserve"):
     cost_usd: Decimal | None
 
 
-@dataclass
 class Settled(Event, name="settle"):
     """What a request used. If its reply was lost, its cost is unknown; if refused, it is released."""
 
@@ -210,7 +203,6 @@ class Settled(Event, name="settle"):
     cost_usd: Decimal | None
 
 
-@dataclass
 class Retrying(Event, name="retry"):
     """A request failed and will be sent again."""
 
@@ -221,7 +213,6 @@ class Retrying(Event, name="retry"):
     cause: str
 
 
-@dataclass
 class Replied(Event, name="reply"):
     """One whole reply of the model."""
 
@@ -230,12 +221,10 @@ class Replied(Event, name="reply"):
     reply: Reply
 
 
-@dataclass
 class ThinkingDropped(Event, name="thinking_dropped"):
     """The provider no longer takes the thinking of earlier replies, so it is not sent again."""
 
 
-@dataclass
 class CallStarted(Event, name="call"):
     """A tool call is taken up."""
 
@@ -244,7 +233,6 @@ class CallStarted(Event, name="call"):
     arguments: str
 
 
-@dataclass
 class CallAnswered(Event, name="tool_result"):
     """What the model is told of its call."""
 
@@ -252,7 +240,6 @@ class CallAnswered(Event, name="tool_result"):
     diff: str = ""
 
 
-@dataclass
 class Claimed(Event, name="claim"):
     """The model wants to end the turn."""
 
@@ -262,7 +249,6 @@ class Claimed(Event, name="claim"):
     typed: bool = False  # the summary is JSON that fits the output schema
 
 
-@dataclass
 class Checked(Event, name="check"):
     """One run of tests, by the model or for the verdict."""
 
@@ -275,21 +261,18 @@ class Checked(Event, name="check"):
     duration_s: float
 
 
-@dataclass
 class CheckWrote(Event, name="check_wrote"):
     """Files, such as reports, that only the check or a hook has changed. They are no sign of work."""
 
     paths: tuple[str, ...]
 
 
-@dataclass
 class KnownFailures(Event, name="known_failures"):
     """The tests that failed before the work began, which are forgiven."""
 
     by_command: dict[str, tuple[str, ...]]
 
 
-@dataclass
 class Denied(Event, name="denied"):
     """A call was refused by a rule, by the person at the terminal, or for want of one."""
 
@@ -298,7 +281,6 @@ class Denied(Event, name="denied"):
     reason: str
 
 
-@dataclass
 class HookRan(Event, name="hook"):
     """One of the user's hooks. It has no exit status if it timed out."""
 
@@ -308,7 +290,6 @@ class HookRan(Event, name="hook"):
     duration_s: float
 
 
-@dataclass
 class Undone(Event, name="undo"):
     """The user took the session's changes back."""
 
@@ -317,20 +298,17 @@ class Undone(Event, name="undo"):
     paths: tuple[str, ...]
 
 
-@dataclass
 class Notice(Event, name="notice"):
     """Something that the user should know."""
 
     text: str
 
 
-@dataclass
 class Streamed(Event):
     fragment: str
     reasoning: bool = False
 
 
-@dataclass
 class Progress(Event):
     label: str
     done: int | None = None
@@ -363,7 +341,6 @@ class Failure:
     meta: dict[str, Any]
 
 
-@dataclass
 class Result(Event, name="result"):
     """How the command ended."""
 

@@ -23,14 +23,12 @@ class Finding:
     agrees_with: tuple[str, ...] = ()
 
 
-@dataclass
 class PhasesOpened(Event, name="review_open"):
     """These phases are to run, or to run again."""
 
     phases: tuple[PhaseName, ...]
 
 
-@dataclass
 class RoundStarted(Event, name="review_round"):
     """Reviewers are sent the plan with this hash. After a stop, the same round starts again."""
 
@@ -41,7 +39,6 @@ class RoundStarted(Event, name="review_round"):
     same_model: bool
 
 
-@dataclass
 class Reported(Event, name="review_report"):
     """One reviewer's findings, and the earlier ones that it holds to be resolved."""
 
@@ -53,7 +50,6 @@ class Reported(Event, name="review_report"):
     resolved: tuple[str, ...]
 
 
-@dataclass
 class ReviewerFailed(Event, name="review_failure"):
     """A reviewer gave no report."""
 
@@ -65,7 +61,6 @@ class ReviewerFailed(Event, name="review_failure"):
     cause: str
 
 
-@dataclass
 class RoundEnded(Event, name="review_round_end"):
     """Both reviewers have reported or failed, and these earlier findings are now settled."""
 
@@ -74,7 +69,6 @@ class RoundEnded(Event, name="review_round_end"):
     settled: tuple[str, ...]
 
 
-@dataclass
 class PhaseClosed(Event, name="review_close"):
     """A phase ends, and its open findings become tasks. It has a name if the owner deferred it."""
 
@@ -86,7 +80,6 @@ class PhaseClosed(Event, name="review_close"):
     by: str | None = None
 
 
-@dataclass
 class ItemAccepted(Event, name="review_accept"):
     """The owner lets the plan go ahead in spite of this item."""
 
@@ -95,7 +88,6 @@ class ItemAccepted(Event, name="review_accept"):
     by: str
 
 
-@dataclass
 class ApprovalHeld(Event, name="review_hold"):
     """An approval did not take effect, as a phase is open or these items are not accepted."""
 
