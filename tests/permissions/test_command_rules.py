@@ -59,6 +59,7 @@ x=VERB; git $x
 git {VERB,origin}
 echo VERB | xargs git
 echo 'git VERB' | sh
+echo "git \$'VERB'" | sh
 git VERB; echo "unclosed
 """.strip().splitlines()
 DISGUISES += [

@@ -87,3 +87,8 @@ def test_quoted_words_come_back_as_they_were(words):
 @given(st.lists(st.sampled_from([*"a \n'\"`$(){}|&;<>\\=#é\ud800", "sh -c ", "env ", "<<E"])).map("".join))
 def test_any_line_gives_commands_with_a_mark_for_each_word(line):
     assert all(len(command.argv) == len(command.literal) > 0 for command in simple_commands(line))
+
+
+def test_a_broken_line_that_the_grammar_would_read_over_and_over_is_given_up_on():
+    line = "&(" * 40_000
+    assert [(part.parsed, part.argv) for part in simple_commands(line)] == [(False, (line,))]

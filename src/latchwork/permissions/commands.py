@@ -83,7 +83,7 @@ class Line:
             return []
         found: dict[Argv, None] = {}
         for part in re.split(r"[;&|()`\n]|\\n", self.text.replace("\\\n", "")):
-            words = re.sub(r"""["'\\]|(?<!\S)\w+=""", "", part).split()
+            words = re.sub(r"""\$?["']|\\|(?<!\S)\w+=""", "", part).split()
             found |= dict.fromkeys(tuple(words[at : at + _GUESSED_WORDS]) for at in range(len(words)))
         return [form for argv in found for form in _forms(argv)]
 

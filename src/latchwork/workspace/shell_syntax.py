@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 16  # wrappers, and scripts inside scripts
 MAX_LINE = 200_000
+_READ_BYTES = 256
+_SPARE_READS = 5000
 
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 # Programs that run the rest of their arguments, each with its options that take a value.
@@ -91,6 +93,19 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
 
 
+def _parse(source: bytes) -> Node | None:
+    """None if it takes too long: on some broken lines the grammar reads the same text over and over."""
+    reads_left = _SPARE_READS + len(source) // 4
+
+    def read(offset: int, _point: object) -> bytes:
+        nonlocal reads_left
+        reads_left -= 1
+        return source[offset : offset + _READ_BYTES] if reads_left > 0 else b""
+
+    root = _parser().parse(read).root_node
+    return root if reads_left > 0 else None
+
+
 def unreadable(source: str) -> SimpleCommand:
     return SimpleCommand((source,), (False,), parsed=False, decides=False)
 
@@ -100,9 +115,11 @@ def _script(line: str, place: _Place) -> Iterator[SimpleCommand]:
         yield unreadable(line)
         return
     source = line.encode(errors="replace")
-    root = _parser().parse(source).root_node
-    if root.has_error:
+    root = _parse(source)
+    if root is None or root.has_error:
         yield unreadable(line)
+    if root is None:
+        return
     # A stack, because a long && chain is as deep as it is long. A node comes with its redirections.
     stack: list[tuple[Node, _Place, list[Node]]] = [(root, place, [])]
     while stack:
