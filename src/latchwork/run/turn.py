@@ -4,27 +4,16 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
-from latchwork.agent import prompt
 from latchwork.agent.dispatcher import answer_the_rest
-from latchwork.agent.modes import DiscussMode, GoalMode, Mode
-from latchwork.checks.demands import fix_demands, require_programs
-from latchwork.checks.swap import recover
+from latchwork.checks.demands import require_programs
 from latchwork.crash import as_agent_error
 from latchwork.errors import SESSION, AgentError, Ending
 from latchwork.events import (
-    ChildEnded,
-    Demands,
-    Instructed,
-    Notice,
-    PlanProposed,
     Reminded,
     Result,
-    TurnStarted,
 )
-from latchwork.run import extending
+from latchwork.run import extending, opening
 from latchwork.run.lead import lead
 from latchwork.run.order import Order
 from latchwork.run.site import Site
@@ -32,10 +21,8 @@ from latchwork.session.result import with_error
 from latchwork.session.session import Session
 from latchwork.session.store import Store
 from latchwork.stopping import Stopper
-from latchwork.text import clean
 from latchwork.wording import counted
-from latchwork.workspace.processes import end_survivors
-from latchwork.workspace.snapshots import Change, Snapshots, Versions
+from latchwork.workspace.snapshots import Change, Versions
 
 _LAST_SNAPSHOT_SECONDS = 30
 _LAST_HOOK_SECONDS = 3
@@ -59,35 +46,20 @@ async def run_turn(order: Order, session: Session, store: Store, stopper: Stoppe
     return result
 
 
-def _mode_for(order: Order, session: Session) -> Mode:
-    match order.config.settings.mode:
-        case "goal":
-            return GoalMode(session, order.prompt, order.objective)
-        case "plan":
-            from latchwork.agent.planning import PlanMode
-
-            # Beside a plan of the user's own, the prompt says what it is for, and asks for no new one.
-            wrote_plan = any(isinstance(event, PlanProposed) for event in order.opening)
-            return PlanMode(session, has_instruction=bool(order.prompt) and not wrote_plan)
-        case "discuss":
-            return DiscussMode(session)
-    return Mode(session)
-
-
 class Turn:
     def __init__(self, order: Order, session: Session, store: Store, resources: AsyncExitStack) -> None:
         self._order = order
         self._session = session
         self._store = store
         self._resources = resources
-        self._mode = _mode_for(order, session)
+        self._mode = opening.mode_for(order, session)
         self._site: Site | None = None
         self._changed: list[Change] = []
 
     async def run(self) -> None:
-        await self._clear_up_after_crash()
+        await opening.clear_up(self._order.root, self._session, self._store)
         skills = extending.skills(self._order, self._session.emit)
-        demands = await self._begin(skills)
+        demands = await opening.begin(self._order, self._session, self._mode, skills)
         self._site = site = Site(
             self._order, self._mode, demands, skills, self._session, self._store, self._resources
         )
@@ -174,65 +146,3 @@ class Turn:
             raise AgentError(
                 Ending.EXTENSION, f"a turn_start hook blocked the turn: {reason}", meta={"hook": "turn_start"}
             )
-
-    async def _clear_up_after_crash(self) -> None:
-        session = self._session
-        history = session.history
-        # An export of a run that is still alive has no result either.
-        was_killed = history.turn and history.result is None and not history.imported
-        if was_killed and (ended := end_survivors(session.id)):
-            session.emit(
-                Notice(f"the last turn was killed; {ended} of its processes lived on, and were ended")
-            )
-        if history.workspace != clean(str(self._order.root)):
-            await Snapshots(self._order.root, self._store.snapshots, session.id).take_over(
-                Path(history.workspace)
-            )
-        if put_back := await recover(self._order.root, self._store.snapshots):
-            session.emit(Notice(put_back))
-        for agent, conversation in list(session.conversations.items()):
-            answer_the_rest(conversation, "the run was killed", partial(session.emit, agent=agent))
-            if agent:
-                session.emit(ChildEnded(Ending.INTERRUPTED.code, "the run was killed", ""), agent)
-
-    async def _begin(self, skills: str) -> Demands:
-        order, session, earlier = self._order, self._session, self._session.history.turn
-        demands = fix_demands(order.root, order.demands, earlier.demands if earlier else None)
-        context = (
-            prompt.describe_demands(demands, read_only=self._mode.read_only)
-            if self._mode.ends_by_claim
-            else ""
-        )
-        is_first = not session.conversation.messages
-        if is_first:
-            context = await prompt.opening_context(order.root, skills, context, session.emit)
-        elif earlier and (earlier.demands, earlier.mode) == (demands, self._mode.name):
-            context = ""
-        session.emit(
-            TurnStarted(
-                session=session.id,
-                number=earlier.number + 1 if earlier else 1,
-                workspace=str(order.root),
-                model=order.models.main.name,
-                mode=self._mode.name,
-                demands=demands,
-                config=order.config.remembered(order.models.main.name),
-            )
-        )
-        for event in order.opening:
-            session.emit(event)
-        about_plan = prompt.plan_news(order.opening, session.plan.briefing)
-        if order.prompt or is_first or not (about_plan or session.plan.state in ("proposed", "rejected")):
-            session.emit(
-                Instructed(
-                    order.prompt or ("It is in the plan below." if about_plan else prompt.CARRY_ON),
-                    context,
-                    order.images,
-                )
-            )
-        elif context:
-            session.emit(Instructed("", context))
-        self._mode.begin(earlier.mode if earlier else "")
-        if about_plan:
-            session.emit(Reminded(about_plan, topic="plan"))
-        return demands
