@@ -249,12 +249,16 @@ class Claimed(Event, name="claim"):
     typed: bool = False  # the summary is JSON that fits the output schema
 
 
+State = Literal["green", "red", "unknown", "unavailable"]
+By = Literal["model", "verdict", "baseline", "originals"]
+
+
 class Checked(Event, name="check"):
     """One run of tests, by the model or for the verdict."""
 
     command: str
-    by: Literal["model", "verdict", "baseline", "originals"]
-    state: Literal["green", "red", "unknown", "unavailable"]
+    by: By
+    state: State
     reason: str
     failures: tuple[str, ...]
     passed_count: int | None

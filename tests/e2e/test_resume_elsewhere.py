@@ -40,7 +40,7 @@ def test_a_workspace_that_has_moved_keeps_its_baseline_and_its_undo(project):
     project.root = shutil.move(project.root, project.outside / "moved")
     project.resume(first.session, []).ended("SESSION")
     project.resume(first.session, [forever(finish())], "-C", ".").ended("TESTS_WEAKENED")
-    assert project.agent("undo", first.session).exit_code == 0
+    assert project.agent("undo", "last").exit_code == 0
     assert project.read("test_calc.py") == RED["test_calc.py"]
 
 

@@ -35,7 +35,7 @@ def test_a_taken_id_is_left_alone_and_an_unused_copy_is_not_made_twice(export, s
 
 
 def test_an_id_from_the_file_is_never_a_path(export, store, tmp_path):
-    folder = session_folder(str(export([SessionStarted(1, "../../x", "/work", "0")])), tmp_path, store)
+    folder = session_folder(str(export([SessionStarted(1, "../../x", "/project", "0")])), tmp_path, store)
     assert list(store.sessions.iterdir()) == [folder] and not (tmp_path / "x").exists()
 
 

@@ -33,7 +33,7 @@ def test_totals_cover_every_turn_and_agent_but_a_goals_only_its_own_turns(tmp_pa
 
 
 def test_a_newer_format_is_named(tmp_path):
-    summary = summarize(write_journal(tmp_path, [events.SessionStarted(7, "x", "/work", "9.1")]))
+    summary = summarize(write_journal(tmp_path, [events.SessionStarted(7, "x", "/project", "9.1")]))
     assert (summary.status, summary.problem) == ("damaged", "it has format 7, from latchwork 9.1")
 
 

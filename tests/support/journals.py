@@ -10,11 +10,11 @@ from latchwork.session.records import to_json
 USAGE = Usage(100, 10)
 
 
-def opening(workspace="/work", prompt="Do the job.", mode="act"):
+def opening(workspace="/project", prompt="Do the job.", mode="act"):
     return [events.SessionStarted(1, "0123abcd", str(workspace), "0"), *turn(1, workspace, prompt, mode)]
 
 
-def turn(number, workspace="/work", prompt="Go on.", mode="act"):
+def turn(number, workspace="/project", prompt="Go on.", mode="act"):
     started = events.TurnStarted("0123abcd", number, str(workspace), "a/b", mode, events.Demands(), {})
     return [started, events.Instructed(prompt)]
 

@@ -10,12 +10,10 @@ from latchwork.checks.changes import Changes
 from latchwork.checks.known import forgive
 from latchwork.checks.testrun import TestRun
 from latchwork.errors import Ending
-from latchwork.events import Checked, Emit, Notice, Progress
+from latchwork.events import By, Checked, Emit, Notice, Progress
 from latchwork.workspace.shell import Shell
 
 GRACE_ITERATIONS = 3
-
-By = Literal["model", "verdict", "baseline", "originals"]
 
 
 class Bench:

@@ -3,13 +3,11 @@
 import re
 import signal
 from dataclasses import dataclass
-from typing import Literal
 
 from latchwork.checks.invocation import Invocation
 from latchwork.checks.reports.report import Report
+from latchwork.events import State
 from latchwork.workspace.shell import CommandResult
-
-State = Literal["green", "red", "unknown", "unavailable"]
 
 _ALWAYS_REPORT = {"pytest", "unittest", "node", "jest", "vitest", "go", "cargo"}
 _CANNOT_RUN = {126, 127}

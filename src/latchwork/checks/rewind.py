@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 
-from latchwork.checks.bench import Bench, By
+from latchwork.checks.bench import Bench
 from latchwork.checks.changes import Changes
 from latchwork.checks.swap import swapped
 from latchwork.checks.testrun import TestRun
-from latchwork.events import Emit
+from latchwork.events import By, Emit
 
 
 class Rewind:

@@ -2,8 +2,9 @@
 
 import re
 
-from latchwork.checks.evidence import Evidence, State
+from latchwork.checks.evidence import Evidence
 from latchwork.checks.reports.report import MAX_MESSAGES
+from latchwork.events import State
 from latchwork.text import printable
 
 _USUAL_LIMIT = 6_000

@@ -1,7 +1,8 @@
 """What one run of a test command showed."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+
+from latchwork.events import State
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,7 @@ class TestRun:
     command: str
     # "unknown": the command hid its runner's exit status and report, so it is evidence of nothing.
     # "unavailable": the command or its runner is not installed, so nothing ran.
-    state: Literal["green", "red", "unknown", "unavailable"]
+    state: State
     exit_code: int | None
     text: str  # for the model: failures first, bounded
     reason: str = ""  # why it is not green, in a few words: "2 failed", "ran no test", "timed out"

@@ -1,4 +1,4 @@
-"""Decides whether the model's claim to be done holds. Exit 0 is granted here and nowhere else."""
+"""Decides whether the model's claim to be done holds. Outside discuss mode, only this grants exit 0."""
 
 import os
 from collections.abc import Sequence

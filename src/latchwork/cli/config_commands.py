@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+from latchwork.cli import safe
 from latchwork.config import declared, files, sources, trust
 from latchwork.config.given import Given
 from latchwork.config.layers import load_config
 from latchwork.config.markers import NamesModel, NeedsTrust, TightenOnly
 from latchwork.errors import AgentError, Ending
-from latchwork.text import printable
 
 # A longer value pushes its own origin out, not the whole column.
 VALUE_COLUMN = 40
@@ -50,7 +50,7 @@ def show_config(workspace: Path, given: Given, as_json: bool) -> None:
         }
         project = str(config.project_file) if config.project_file else None
         report = {"settings": settings, "project_file": project, "trusted": config.trusted}
-        sys.stdout.write(json.dumps(report, indent=2) + "\n")
+        sys.stdout.write(safe.inert_json(json.dumps(report, indent=2)) + "\n")
         return
     _table([(key, _text(node.written(value)), str(config.origins[key])) for key, node, value in rows])
     if config.project_file:
@@ -112,7 +112,7 @@ def _table(rows: list[tuple[str, str, str]]) -> None:
 
 
 def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", " ")
+    return safe.inert(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def _say(line: str) -> None:

@@ -9,7 +9,7 @@ from latchwork.events import Result, UsageTotal
 from latchwork.session.records import to_json
 from latchwork.session.result import with_error
 from latchwork.text import printable
-from latchwork.wording import ends_of
+from latchwork.wording import ends_of, format_cost
 
 _CI_VARIABLES = ("GITHUB_ACTIONS", "TF_BUILD", "TEAMCITY_VERSION")
 _ANNOTATION_CHARACTERS = 3000  # GitHub cuts one at 4,096
@@ -70,11 +70,6 @@ def result_line(result: Result) -> str:
     return " ".join(
         ["AGENT_RESULT", *(f"{key}={'-' if value is None else value}" for key, value in fields.items())]
     )
-
-
-def format_cost(cost: float) -> str:
-    """In cents, or finer where that would make a real cost look like none."""
-    return f"{cost:.2f}" if cost >= 0.1 or not cost else f"{max(cost, 1e-6):.6f}".rstrip("0").ljust(4, "0")
 
 
 def _annotation(result: Result) -> list[str]:

@@ -6,17 +6,11 @@ from typing import Literal, NamedTuple
 from latchwork import events
 from latchwork.cli import safe
 from latchwork.session.plan import REVIEW_EVENTS
-from latchwork.wording import counted, dollars, listed, shortened, subject_of
+from latchwork.wording import CHECK_NAMES, counted, dollars, listed, shortened, subject_of
 
 Style = Literal["plain", "quiet", "call", "good", "bad", "warning", "badge", "diff"]
 
 _MAX_DIFF_LINES = 40
-_CHECK_NAMES = {
-    "model": "tests",
-    "verdict": "check",
-    "baseline": "check before the work",
-    "originals": "check with the original tests",
-}
 
 
 class Line(NamedTuple):
@@ -130,7 +124,7 @@ def _opening(event: events.TurnStarted) -> Iterator[Line]:
 
 
 def _check(event: events.Checked) -> Line:
-    what = _CHECK_NAMES[event.by]
+    what = CHECK_NAMES[event.by]
     where = f"{shortened(event.command, 80)}, {event.duration_s:.1f}s"
     if event.state == "green":
         count = "" if event.passed_count is None else f": {counted(event.passed_count, 'test')}"

@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 
 from latchwork.cli import safe
-from latchwork.cli.ending import format_cost
 from latchwork.cli.invocation import Invocation
 from latchwork.cli.lines import note, say
 from latchwork.cli.transcript import transcript
@@ -19,11 +18,11 @@ from latchwork.export.importing import exported_folder
 from latchwork.export.outcome import read_outcome
 from latchwork.export.validating import validate
 from latchwork.session.journal import read_journal
-from latchwork.session.listing import Summary, elapsed, summarize
+from latchwork.session.listing import Summary, summarize
 from latchwork.session.records import to_json
 from latchwork.session.store import Store, is_live, open_store, workspace_of
 from latchwork.text import clean
-from latchwork.wording import counted, listed, shortened
+from latchwork.wording import counted, elapsed, format_cost, listed, shortened
 
 _DAYS = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?)d?")
 _DAY_SECONDS = 86400

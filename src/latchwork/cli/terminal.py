@@ -12,11 +12,10 @@ from rich.text import Text
 
 from latchwork import events
 from latchwork.cli import safe
-from latchwork.cli.ending import format_cost
 from latchwork.cli.invocation import Invocation
 from latchwork.cli.narration import Line, Narrator
 from latchwork.session.ledger import Ledger
-from latchwork.wording import shortened
+from latchwork.wording import format_cost, shortened
 
 _STYLES = {
     "quiet": "dim",

@@ -63,7 +63,7 @@ def named_config(path: Path) -> ConfigFile:
         return ConfigFile(path, _parse(path, text), text)
     if found := _pyproject(path):
         return found
-    raise _unusable(path, "it has no [tool.agent] table")
+    raise unusable(path, "it has no [tool.agent] table")
 
 
 def _pyproject(path: Path) -> ConfigFile | None:
@@ -85,14 +85,14 @@ def _pyproject(path: Path) -> ConfigFile | None:
     if not isinstance(tools, dict) or "agent" not in tools:
         return None
     if not isinstance(tools["agent"], dict):
-        raise _unusable(path, "tool.agent must be a table")
+        raise unusable(path, "tool.agent must be a table")
     return ConfigFile(path, tools["agent"], text)
 
 
 def _read(path: Path) -> str:
     try:
         if not stat.S_ISREG(path.stat().st_mode) and path.resolve() != Path(os.devnull):
-            raise _unusable(path, "it is not a regular file")
+            raise unusable(path, "it is not a regular file")
         return read_text(path, MAX_BYTES)
     except (OSError, NotTextError, TooLargeError) as error:
         raise _unreadable(path, error) from None
@@ -100,23 +100,23 @@ def _read(path: Path) -> str:
 
 def _parse(path: Path, text: str) -> dict[str, Any]:
     if re.search(_DEEP_KEY, text):
-        raise _unusable(path, "it is nested too deeply")
+        raise unusable(path, "it is nested too deeply")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "".join(f"; {advice}" for pattern, advice in _PASTED.items() if re.search(pattern, text))
-        raise _unusable(path, f"it is not valid TOML: {str(error)[-200:]}{hint}") from None
+        raise unusable(path, f"it is not valid TOML: {str(error)[-200:]}{hint}") from None
     except RecursionError:
-        raise _unusable(path, "it is nested too deeply") from None
+        raise unusable(path, "it is nested too deeply") from None
     except ValueError:
-        raise _unusable(path, "it holds a number with too many digits") from None
+        raise unusable(path, "it holds a number with too many digits") from None
 
 
 def _unreadable(path: Path, error: Exception) -> AgentError:
-    return _unusable(
+    return unusable(
         path, f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
     )
 
 
-def _unusable(path: Path, problem: str) -> AgentError:
+def unusable(path: Path, problem: str) -> AgentError:
     return AgentError(Ending.CONFIG, f"{path}: {problem}", [f"Correct {path}."], {"source": str(path)})

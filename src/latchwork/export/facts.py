@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from latchwork.export.accounts import Accounts, Charge
 from latchwork.export.record import Record
-from latchwork.session.listing import elapsed, when
-from latchwork.wording import dollars
+from latchwork.wording import dollars, elapsed, when
 
 CHARGE_COLUMNS = ("Request", "Turn", "In", "Cache read", "Cache write", "Out", "Reserved", "Cost", "Outcome")
 

@@ -9,11 +9,10 @@ from latchwork import events
 from latchwork.export.record import Record
 from latchwork.messages import Reply
 from latchwork.session.records import to_json
-from latchwork.wording import counted, dollars, shortened
+from latchwork.wording import CHECK_NAMES, counted, dollars, shortened, subject_of
 
 Tone = Literal["turn", "user", "model", "call", "good", "bad", "warning", "quiet"]
 
-_SUBJECTS = ("command", "pattern", "glob", "path", "url", "status")
 # These are told elsewhere in a report, or through the moment that follows from them.
 _UNTOLD = (
     events.SessionStarted,
@@ -24,12 +23,6 @@ _UNTOLD = (
     events.CallStarted,
     events.ThinkingDropped,
 )
-_CHECK_NAMES = {
-    "model": "Tests",
-    "verdict": "Check",
-    "baseline": "Check before the work",
-    "originals": "Check with the original tests",
-}
 
 
 @dataclass
@@ -143,7 +136,7 @@ def _call(event: events.CallAnswered, call: events.CallStarted | None) -> Moment
 
 
 def _check(event: events.Checked) -> Moment:
-    what = _CHECK_NAMES[event.by]
+    what = CHECK_NAMES[event.by].capitalize()
     if event.state == "green":
         count = "" if event.passed_count is None else f": {counted(event.passed_count, 'test')}"
         return Moment("good", f"{what} passed{count}", event.command)
@@ -151,8 +144,7 @@ def _check(event: events.Checked) -> Moment:
 
 
 def _subject(tool: str, arguments: str) -> str:
-    given = _object(arguments) or {}
-    return shortened(" ".join([tool, *(str(given[key]) for key in _SUBJECTS if given.get(key))]), 200)
+    return shortened(f"{tool} {subject_of(arguments)}", 200)
 
 
 def _object(arguments: str) -> dict[str, Any] | None:

@@ -108,5 +108,3 @@ PRESETS = {
 }
 
 ALIASES = {"llama.cpp": "llamacpp"}
-
-KEY_VARIABLES = ("AGENT_API_KEY", *(name for preset in PRESETS.values() for name in preset.key_variables))

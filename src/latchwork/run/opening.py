@@ -20,7 +20,7 @@ from latchwork.events import (
 )
 from latchwork.run.order import Order
 from latchwork.session.session import Session
-from latchwork.session.store import Store
+from latchwork.session.store import Store, set_workspace
 from latchwork.text import clean
 from latchwork.workspace.processes import end_survivors
 from latchwork.workspace.snapshots import Snapshots
@@ -49,6 +49,7 @@ async def clear_up(root: Path, session: Session, store: Store) -> None:
         session.emit(Notice(f"the last turn was killed; {ended} of its processes lived on, and were ended"))
     if history.workspace != clean(str(root)):
         await Snapshots(root, store.snapshots, session.id).take_over(Path(history.workspace))
+        set_workspace(session.folder, root)
     if put_back := await recover(root, store.snapshots):
         session.emit(Notice(put_back))
     for agent, conversation in list(session.conversations.items()):

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -61,17 +60,6 @@ def summarize(folder: Path) -> Summary:
     if not summary.effort.tokens:
         summary.cost = None
     return summary
-
-
-def when(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC")
-
-
-def elapsed(seconds: float) -> str:
-    if not 60 <= seconds < 2**35:
-        return f"{seconds:.1f}s"
-    minutes, second = divmod(round(seconds), 60)
-    return f"{minutes}m{second:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
 class _Skim:

@@ -1,7 +1,6 @@
 """search: find lines by regex, or files by glob."""
 
 import asyncio
-import contextlib
 import json
 import os
 import re
@@ -20,6 +19,7 @@ import latchwork
 from latchwork.tools.base import Output, Params, ToolError
 from latchwork.tools.file_tool import FileTool, reporting
 from latchwork.workspace.files import Files
+from latchwork.workspace.processes import kill_group
 
 TIME_LIMIT = 60  # seconds
 _MAX_RESULTS = 200
@@ -94,8 +94,7 @@ async def _run_worker(request: dict[str, object], room: int, may_show: Callable[
         status = await worker.wait()
     finally:
         if worker.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(worker.pid, signal.SIGKILL)
+            kill_group(worker.pid)
         await worker.communicate()
     if status == -signal.SIGALRM:
         return "".join(lines) + f"[stopped after {TIME_LIMIT} s; simplify pattern, or narrow glob or path]"

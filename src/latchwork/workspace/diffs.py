@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from latchwork.wording import clipped
+
 _CONTEXT = 2
 _COMPARED_LINES = 300  # difflib is quadratic at best, so it only sees the start of a change
 _SHOWN_LINES = 120
@@ -23,7 +25,7 @@ def unified_diff(name: str, before: str, after: str) -> str:
     tail = max(_shared(old[:_CONTEXT:-1], new[:_CONTEXT:-1]) - _CONTEXT, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     body = list(_hunks(old, new, lines_above + skipped))
-    shown = [line[:_SHOWN_WIDTH] + "..." * (len(line) > _SHOWN_WIDTH) for line in body[:_SHOWN_LINES]]
+    shown = [clipped(line, _SHOWN_WIDTH) for line in body[:_SHOWN_LINES]]
     if len(body) > _SHOWN_LINES or max(len(old), len(new)) > _COMPARED_LINES:
         shown.append("\\ The rest of the change is not shown")
     return "\n".join([f"--- a/{name}", f"+++ b/{name}", *shown, ""])

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-import signal
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from latchwork.errors import AgentError, Ending
+from latchwork.workspace.processes import kill_group
 
 _NO_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
 # Else glibc gives zlib's buffers back to the kernel after each file, which is most of a first snapshot.
@@ -63,7 +63,6 @@ def _converse(process: subprocess.Popen[bytes], feed: Iterable[bytes]) -> tuple[
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(timeout=1)

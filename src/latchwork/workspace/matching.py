@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+from latchwork.wording import clipped
 from latchwork.workspace.files import FileError
 
 # One character for one, so that offsets hold.
@@ -179,5 +180,5 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
 def _excerpt(lines: list[str], first: int, count: int) -> str:
     first = max(first, 0)
     shown = lines[first : first + min(count, _SHOWN_LINES)]
-    body = "\n".join(line[:_SHOWN_WIDTH] + "..." * (len(line) > _SHOWN_WIDTH) for line in shown)
+    body = "\n".join(clipped(line, _SHOWN_WIDTH) for line in shown)
     return f"line {first + 1} on:\n{body}"

@@ -158,3 +158,8 @@ def _is_zombie(pid: int) -> bool:
         return not exists(pid)
     # A process whose main thread has ended reads as a zombie while its other threads run on.
     return b"\nState:\tZ" in status and not re.search(rb"\nThreads:\t(?![01]\n)", status)
+
+
+def kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS gives EPERM for a dead group
+        os.killpg(pid, signal.SIGKILL)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from latchwork.workspace import access
 from latchwork.workspace.listing import CACHE_FOLDERS, folders_of, parents
+from latchwork.workspace.saving import DRAFT_PREFIX
 from latchwork.workspace.trees import EXECUTABLE, SYMLINK, Entry, Trees
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -88,7 +89,7 @@ class _Restorer:
         if old and stat.S_ISDIR(old.st_mode):
             self._clear(path)
         # Always the same name, so that a second try clears what a killed one left.
-        draft = b".latchwork-" + hashlib.sha256(name).hexdigest()[:12].encode()
+        draft = (DRAFT_PREFIX + hashlib.sha256(name).hexdigest()[:12]).encode()
         _discard(folder, draft)
         try:
             if mode == SYMLINK:

@@ -8,7 +8,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-DRAFT = re.compile(r"\.latchwork-[0-9a-f]{12}")  # a file that a save or a restore was killed in the middle of
+DRAFT_PREFIX = ".latchwork-"
+# A file that a save or a restore was killed in the middle of.
+DRAFT = re.compile(re.escape(DRAFT_PREFIX) + "[0-9a-f]{12}")
 
 
 def save(path: Path, data: bytes) -> None:
@@ -31,7 +33,7 @@ def save(path: Path, data: bytes) -> None:
 
 
 def _swap_in(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".latchwork-{os.urandom(6).hex()}")
+    draft = path.with_name(DRAFT_PREFIX + os.urandom(6).hex())
     try:
         with draft.open("xb", buffering=0) as file:
             if path.exists():
@@ -57,19 +59,26 @@ def _copy_attributes(source: Path, draft: Path) -> None:
 def _overwrite(path: Path, data: bytes) -> None:
     """Keep the inode. That cannot be atomic, so a copy of the old content outlives a crash."""
     original = path.read_bytes()
-    with tempfile.NamedTemporaryFile(prefix="latchwork-backup-") as backup, path.open("r+b") as file:
-        _write_at(backup.fileno(), original, 0)
-        os.fsync(backup.fileno())
+    is_whole = True
+    with (
+        path.open("r+b") as file,
+        tempfile.NamedTemporaryFile(prefix="latchwork-backup-", delete=False) as backup,
+    ):
         try:
+            _write_at(backup.fileno(), original, 0)
+            os.fsync(backup.fileno())
+            is_whole = False
             # Growing first meets a full disk before any old byte is touched.
             _write_at(file.fileno(), data[len(original) :], len(original))
             _write_at(file.fileno(), data[: len(original)], 0)
             file.truncate(len(data))
             os.fsync(file.fileno())
-        except BaseException:
-            file.truncate(len(original))
-            _write_at(file.fileno(), original, 0)
-            raise
+            is_whole = True
+        finally:
+            if not is_whole:  # should this fail too, the copy stays
+                file.truncate(len(original))
+                _write_at(file.fileno(), original, 0)
+            Path(backup.name).unlink()
 
 
 def _write_at(descriptor: int, data: bytes, offset: int) -> None:

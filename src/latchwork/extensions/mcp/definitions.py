@@ -87,14 +87,14 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
     try:
         document = json.loads(read_text(path, files.MAX_BYTES).strip() or '{"mcpServers": {}}')
     except json.JSONDecodeError as error:
-        raise _unusable(path, f"it is not valid JSON: {error}") from None
+        raise files.unusable(path, f"it is not valid JSON: {error}") from None
     except RecursionError:
-        raise _unusable(path, "it is nested too deeply") from None
+        raise files.unusable(path, "it is nested too deeply") from None
     except (OSError, ValueError) as error:
-        raise _unusable(path, str(error)) from None
+        raise files.unusable(path, str(error)) from None
     entries = {} if document == {} else isinstance(document, dict) and document.get("mcpServers")
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
-        raise _unusable(path, 'it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
+        raise files.unusable(path, 'it must have the form {"mcpServers": {"NAME": {"command": ...}}}')
     return entries
 
 
@@ -105,11 +105,7 @@ def _settings(path: Path, name: str, entry: dict[str, Any]) -> McpServer:
         settings = McpServer.model_validate(ours)
     except ValidationError as error:
         place, wrong = declared.first_problem(error)
-        raise _unusable(path, f"{'.'.join(map(str, (name[:100], *place)))} {wrong}") from None
+        raise files.unusable(path, f"{'.'.join(map(str, (name[:100], *place)))} {wrong}") from None
     if problem := _problem(name, settings):
-        raise _unusable(path, f"{name[:100]} {problem}")
+        raise files.unusable(path, f"{name[:100]} {problem}")
     return settings
-
-
-def _unusable(path: Path, problem: str) -> AgentError:
-    return AgentError(Ending.CONFIG, f"{path}: {problem}", [f"Correct {path}."], {"source": str(path)})

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from latchwork.errors import Ending
 from latchwork.providers.base import ProviderError
+from latchwork.workspace.processes import kill_group
 
 _LONGEST_LINE = 16 * 1024 * 1024
 _LOG_TAIL_BYTES = 800
@@ -65,8 +66,7 @@ class EngineProcess:
         return event
 
     async def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS: EPERM for a dead group
-            os.killpg(self._process.pid, signal.SIGKILL)
+        kill_group(self._process.pid)
         self._lifeline.close()
         self._log.close()
         await self._process.communicate()
