@@ -21,6 +21,14 @@ def test_version_and_help_import_neither_httpx_nor_pydantic(project, flag):
     assert (f"latchwork {__version__}" if flag == "--version" else "resume") in ran.stdout
 
 
+def test_a_plain_run_imports_no_extension_and_offers_none(project):
+    ran = project.run([say("Done.")], program=(sys.executable, "-X", "importtime", "-m", "latchwork"))
+    imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
+    assert (ran.exit_code, "httpx" in imported) == (0, True)
+    assert not imported & {"latchwork.extensions", "mcp", "yaml", "jsonschema", "bs4", "rich", "genai_prices"}
+    assert len(ran.requests[0].tool_names) == 8
+
+
 def test_help_groups_the_flags_and_shows_examples(project):
     text = project.agent("run", "--help").stdout
     assert all(word in text for word in ("Model", "Caps", "The check", "Output", "Examples", "--verify"))

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.support.command import is_alive
+from tests.support.command import AGENT, is_alive
 from tests.support.manual import example
 from tests.support.mcp_server import command, table, wrapped
 from tests.support.programs import needs
@@ -35,7 +35,7 @@ def test_an_untrusted_projects_server_does_not_run_and_costs_no_import(project):
     project.write(
         {".mcp.json": json.dumps({"mcpServers": {"s": {"command": "touch", "args": [str(marker)]}}})}
     )
-    ran = project.run([say("Done.")], env={"PYTHONPROFILEIMPORTTIME": "1"})
+    ran = project.run([say("Done.")], env={"PYTHONPROFILEIMPORTTIME": "1"}, program=[AGENT])
     assert ran.exit_code == 0 and "agent trust" in ran.stderr
     assert "latchwork.extensions.mcp" in ran.stderr and "mcp.client" not in ran.stderr
 

@@ -28,6 +28,7 @@ def test_the_file_is_found_above_the_workspace_and_its_servers_run_beside_it(ben
     top, bench.root = bench.root, bench.root / "inner"
     for folder in (top / ".git", bench.root):
         folder.mkdir()
+    (top / ".git/HEAD").touch()
     assert found(bench, trust=True)["a"].folder == top
 
 
