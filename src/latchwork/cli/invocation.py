@@ -53,8 +53,9 @@ class Invocation:
             # nohup asks for SIGHUP to be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {*_SIGNALS, signal.SIGALRM})
         atexit.register(_ignore_signals)
+        # Last, since a signal that was held back is raised from here.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {*_SIGNALS, signal.SIGALRM})
 
     def set_deadline(self, seconds: float, reason: AgentError) -> float:
         """Returns when the turn began. An alarm, unlike the event loop's timers, reaches a blocked write."""
