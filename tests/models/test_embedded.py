@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from latchwork.config.settings import ModelSettings
 from latchwork.errors import Ending
 from latchwork.messages import Request, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
+from latchwork.providers.choose import choose_model, open_model
 from latchwork.providers.local.model import LocalModel
 from tests.models.support import QUESTION, TINY, Heard, engines, eventually
 
@@ -61,20 +63,37 @@ async def test_a_hub_model_is_quantised_once_works_offline_and_survives_a_damage
     assert await ask_once(TINY) == ["loading", "quantising"]
 
 
-async def test_a_folder_s_own_template_is_handed_the_tools(tmp_path, monkeypatch):
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The tiny model, waiting for a template."""
     from huggingface_hub import snapshot_download
 
     (folder := tmp_path / "model").mkdir()
     for file in Path(snapshot_download(TINY, allow_patterns=["*.json", "model.safetensors"])).iterdir():
         (folder / file.name).symlink_to(file)
-    (folder / "chat_template.jinja").write_text("{{ raise_exception('offered ' ~ tools[0].function.name) }}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return folder
+
+
+async def test_a_folder_s_own_template_is_handed_the_tools(folder):
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('offered ' ~ tools[0].function.name) }}")
     request = replace(QUESTION, tools=(ToolSpec("look_up", "Look it up.", {"type": "object"}),))
 
     for _weights in ("freshly quantised", "from the cache"):
         async with opened(folder) as model:
             with pytest.raises(ProviderError, match="offered look_up"):
                 await model.send(request, Heard())
+
+
+async def test_the_effort_reaches_the_template(folder):
+    said = "'thinks' if enable_thinking else 'does not think'"
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('it ' ~ (" + said + ")) }}")
+
+    for effort, heard in [("none", "it does not think"), ("max", "it thinks")]:
+        settings = ModelSettings(name=f"local/{folder}", effort=effort)
+        async with contextlib.aclosing(open_model(choose_model(settings, {}), settings)) as model:
+            with pytest.raises(ProviderError, match=heard):
+                await model.send(QUESTION, Heard())
 
 
 async def test_the_lower_of_the_two_output_limits_cuts_the_reply(tiny_gguf):

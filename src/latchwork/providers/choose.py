@@ -60,15 +60,15 @@ def choose_model(settings: ModelSettings, environ: Mapping[str, str], name: str 
     preset = PRESETS[provider]
     is_main = (provider, model) == main
     limit = (settings.max_output_tokens if is_main else None) or preset.required_output_tokens
+    effort = settings.effort if is_main else None
     if preset.wire == "embedded":
-        return Choice(provider, model, default_output_tokens=limit)
+        return Choice(provider, model, default_output_tokens=limit, effort=effort)
     own_settings = settings if provider == main[0] else None
     base_url = _base_url(provider, own_settings, environ)
     variable, key = _key(preset, own_settings, environ)
     if not key and preset.key_variables and base_url == preset.base_url:
         steps = [f"set {preset.key_variables[0]}", *WAYS_TO_START[1:]]
         raise AgentError(Ending.AUTH, f"{provider}/{model} needs a key, and none is set", steps)
-    effort = settings.effort if is_main else None
     version = own_settings.api_version if own_settings else None
     return Choice(provider, model, base_url, key, variable, limit, effort, version)
 
@@ -81,6 +81,7 @@ def open_model(choice: Choice, settings: ModelSettings) -> Model:
             name=choice.model,
             context_window=settings.context_window,
             max_output_tokens=settings.max_output_tokens,
+            effort=choice.effort,
         )
     from latchwork.providers.client import HttpModel
 

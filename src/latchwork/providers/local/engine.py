@@ -26,7 +26,12 @@ class Engine:
         self.window: int | None = self._runner.max_sequence_length()
 
     def generate(
-        self, messages: list[dict[str, str]], tools: list[Any], max_tokens: int, window: int | None
+        self,
+        messages: list[dict[str, str]],
+        tools: list[Any],
+        max_tokens: int,
+        window: int | None,
+        effort: str | None,
     ) -> Iterator[Event]:
         from mistralrs import ChatCompletionRequest, ToolChoice
 
@@ -38,6 +43,7 @@ class Engine:
             tool_schemas=[json.dumps(tool) for tool in tools] or None,
             tool_choice=ToolChoice.Auto if tools else None,
             max_tokens=min(max_tokens, self._room(messages, window)) if window else max_tokens,
+            reasoning_effort=effort,
             temperature=0,
             stream=True,
         )

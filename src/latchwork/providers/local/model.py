@@ -19,16 +19,20 @@ from latchwork.providers.text_calls import recover_calls
 
 # Small models can ramble without end, at a few tokens a second.
 DEFAULT_OUTPUT_TOKENS = 2048
+_NEAREST_EFFORT = {"minimal": "low", "max": "xhigh"}  # for the levels that the engine lacks
 
 
 class LocalModel:
     """Starts the engine at the first request, and keeps it until it is closed or interrupted."""
 
-    def __init__(self, name: str, context_window: int | None, max_output_tokens: int | None) -> None:
+    def __init__(
+        self, name: str, context_window: int | None, max_output_tokens: int | None, effort: str | None = None
+    ) -> None:
         self.name = f"local/{name}"
         self._source = name
         self._window = context_window
         self._output_limit = max_output_tokens or DEFAULT_OUTPUT_TOKENS
+        self._effort = effort and _NEAREST_EFFORT.get(effort, effort)
         self._engine: EngineProcess | None = None
         self._template = ""
         self._one_at_a_time = Lock()
@@ -75,6 +79,7 @@ class LocalModel:
                 "tools": conversation.tools(),
                 "max_tokens": min(self._output_limit, request.max_output_tokens or self._output_limit),
                 "window": self._window,
+                "effort": self._effort,
             }
         )
         return await _read_reply(engine, request, listener)
