@@ -49,6 +49,8 @@ CONSTANTS = {
     "Findings in one review": "agent.review.report:MAX_FINDINGS",
     "A web page": "tools.web.download:MAX_BYTES MAX_REDIRECTS SECONDS",
     "An MCP server's tools": "extensions.mcp.server:MAX_TOOLS MAX_PAGES",
+    "An MCP tool's schema": "extensions.mcp.server:MAX_SCHEMA",
+    "Commands in the background": "workspace.shell:MAX_BACKGROUND",
     "An MCP tool's description": "extensions.mcp.tool:MAX_DESCRIPTION",
     "An MCP event over HTTP": "extensions.mcp.transports:_MAX_EVENT_BYTES",
     "Images in an MCP result": "extensions.mcp.results:MAX_IMAGES",

@@ -53,6 +53,8 @@ def _answer(method, params, faults):
     if method == "tools/list" and "toolless" not in faults:
         at = int(params.get("cursor", 0))
         schema = {} if "sloppy" in faults else {"type": "object"}
+        if "wordy" in faults:
+            schema["description"] = "x" * 200_000
         page = {"tools": [{"name": name, "inputSchema": schema} for name in TOOLS[at : at + 3]]}
         more = at + 3 < len(TOOLS) or "endless" in faults
         return {"result": page | ({"nextCursor": str(at + 3)} if more else {})}

@@ -195,6 +195,17 @@ async def test_a_background_command_that_fails_at_once_says_so(shell):
     assert (result.exit_code, result.output, result.left_running) == (2, "port taken\n", False)
 
 
+async def test_past_the_limit_a_background_command_waits_for_another_to_end(shell, monkeypatch):
+    monkeypatch.setattr("latchwork.workspace.shell.MAX_BACKGROUND", 1)
+    first = await shell.run("echo $$; exec sleep 600", background=True)
+
+    refused = await shell.run("touch started", background=True)
+    assert "not run" in refused.output and not (shell.root / "started").exists()
+
+    await shell.run(f"pid={first.output.strip()}; kill $pid; while kill -0 $pid; do :; done", timeout=20)
+    assert (await shell.run("touch started", background=True)).exit_code == 0
+
+
 async def test_long_output_keeps_both_ends_and_all_of_it_in_a_log(shell):
     chunks = []
     result = await shell.run("seq 20000", on_output=chunks.append)

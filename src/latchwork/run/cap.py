@@ -1,3 +1,5 @@
+"""A change of the session's money cap."""
+
 from decimal import Decimal
 
 from latchwork.errors import AgentError, Ending

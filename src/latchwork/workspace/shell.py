@@ -17,6 +17,7 @@ from latchwork.workspace.output import Output
 from latchwork.workspace.sandbox.base import Sandbox
 from latchwork.workspace.sandbox.refusals import Announcer, diagnose
 
+MAX_BACKGROUND = 32
 _CANNOT_RUN = 126  # as shells have it
 _LATE_OUTPUT = 0.05  # seconds for a child that still holds the pipe, such as `> >(tee log)`
 _FIRST_OUTPUT = 1.0  # seconds for a background command to say something
@@ -77,6 +78,9 @@ class Shell:
         background: bool = False,
     ) -> CommandResult:
         """`env` adds to the environment. `on_output` gets each raw chunk, up to a cancellation too."""
+        if background and sum(live.lingers for live in self._live) >= MAX_BACKGROUND:
+            refusal = f"not run: {MAX_BACKGROUND} commands are running in the background; end one first"
+            return CommandResult(_CANNOT_RUN, refusal)
         started = time.monotonic()
         try:
             running = self._start(command, env or {})

@@ -60,10 +60,11 @@ async def test_servers_start_side_by_side(bench):
         (table("s", ["sh", "-c", "seq 99999 >&2; echo bad licence >&2"]), "99999\nbad licence"),
         (table("s", command("mute"), start_timeout=0.2), "no answer in 0.2s"),
         (table("s", command("endless")), "over the limit"),
+        (table("s", command("wordy")), "the schema of echo is over the limit"),
         (table("s", command("sloppy")), "not valid MCP (tools.0.inputSchema"),
         (table("s", ["${NOT_SET_ANYWHERE}"]), "NOT_SET_ANYWHERE is not set"),
     ],
-    ids=["program", "folder", "exits", "mute", "endless", "sloppy", "variable"],
+    ids=["program", "folder", "exits", "mute", "endless", "wordy", "sloppy", "variable"],
 )
 async def test_one_that_will_not_start_is_named_with_the_cause(bench, toml, cause):
     told = await refusal(bench, toml + table("slow", command("mute"), start_timeout="1h"))

@@ -1,6 +1,7 @@
 """One server's life. It has a task of its own, as the library must be entered and left in the same one."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -23,6 +24,7 @@ from latchwork.workspace.processes import GRACE
 
 MAX_PAGES = 100
 MAX_TOOLS = 1000
+MAX_SCHEMA = 200_000  # characters
 _SHOWN = 600  # characters of an error, and of a server's stderr
 
 # With no handler anywhere, Python prints the library's warnings and tracebacks on our stderr.
@@ -173,6 +175,9 @@ async def _list_tools(client: Client) -> list[types.Tool]:
             if error.code == types.METHOD_NOT_FOUND:  # it serves only prompts or resources
                 return tools
             raise
+        for tool in page.tools:
+            if len(json.dumps(tool.input_schema, ensure_ascii=False)) > MAX_SCHEMA:
+                raise ValueError(f"the schema of {tool.name} is over the limit of {MAX_SCHEMA:,} characters")
         tools += page.tools
         if len(tools) > MAX_TOOLS:
             break
