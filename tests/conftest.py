@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.programs import OF_THE_KERNEL
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -28,7 +30,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.skipped and os.environ.get("LATCHWORK_NO_SKIPS"):
+    if report.skipped and os.environ.get("LATCHWORK_NO_SKIPS") and OF_THE_KERNEL not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped where everything should be installed: {report.longrepr}"
     return report

@@ -10,17 +10,13 @@ import pytest
 from latchwork.errors import AgentError, Ending
 from latchwork.workspace.sandbox import ruleset
 from latchwork.workspace.sandbox.choose import open_sandbox
-from tests.support.programs import needs
+from tests.support.programs import OF_THE_KERNEL, needs
 
 pytestmark = pytest.mark.anyio
 
 
 def python(code):
     return f'"$PYTHON" -IS -c "{code}"'
-
-
-def landlock_since(version):
-    return pytest.mark.skipif(ruleset.version() < version, reason=f"needs Landlock version {version}")
 
 
 async def succeeds(shell, command):
@@ -132,8 +128,9 @@ async def test_with_the_network_off_only_bubblewrap_has_a_loopback(machine, back
         assert "--network on" in await refused(shell, python(serve))
 
 
-@landlock_since(9)
 async def test_the_ssh_agent_is_out_of_reach_but_a_commands_own_socket_is_not(machine, backend, monkeypatch):
+    if backend == "landlock" and ruleset.version() < 9:
+        pytest.skip(f"{OF_THE_KERNEL}: Landlock version 9")
     monkeypatch.chdir(machine.folder)  # a socket's path must be short
     monkeypatch.setenv("SSH_AUTH_SOCK", str(machine.folder / "agent"))
     with socket.socket(socket.AF_UNIX) as agent:
