@@ -4,4 +4,4 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/venv.sh test
-PATH="$PWD/.venv/bin:$PATH" exec .venv/bin/python -m pytest -n 2 "$@"
+PATH="$PWD/.venv/bin:$PATH" exec .venv/bin/python -m pytest -n 2 --dist worksteal "$@"
