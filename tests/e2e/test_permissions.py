@@ -23,6 +23,16 @@ def test_a_line_with_a_denied_command_is_refused_before_any_part_runs(project):
     assert "We use just" in ran.results[0]
 
 
+def test_a_tool_that_is_denied_whole_is_not_offered_and_a_call_of_it_is_listed(project):
+    rules = ("--deny", "Run_Command", "--deny", "spawn_subagent", "--deny", "read_file(secret)")
+    ran = project.run([shell("touch ran"), finish()], "--json", *rules).ended()
+    offered = set(ran.requests[0].tool_names)
+    assert offered == {"read_file", "write_file", "edit_file", "search", "run_tests", "finish"}
+    assert denied(ran.json) == [("run_command", "touch ran")]
+    assert "denies this" in ran.results[0]
+    assert not (project.root / "ran").exists()
+
+
 def test_the_users_work_is_not_destroyed_unless_allowed_and_then_undo_brings_it_back(project):
     project.write({"kept": "old"}).commit().write({"kept": "uncommitted", "new": "untracked"})
     script = [calls(shell("git reset --hard"), shell("git clean -fd")), finish()]

@@ -68,6 +68,11 @@ class Permissions:
             return Decision("deny", subject, reason)
         return Decision("allow" if allowed else "unruled", subject)
 
+    def rules_out(self, tool: str) -> str:
+        """The reason, if every call of the tool is denied."""
+        whole = (rule for rule in self._deny if rule.pattern is None and fits(rule.tool, tool.lower()))
+        return next(map(_by_rule, whole), "")
+
     def allow_from_now(self, tool: str, arguments: Mapping[str, object]) -> str:
         """Allow this command line, file or address again; for a tool without patterns, the tool."""
         subject = _subject(tool, arguments)

@@ -33,8 +33,7 @@ async def lead(site: Site, resources: AsyncExitStack) -> None:
     claims = Claims(site)
     conclude = claims.conclude
     own_guards: list[Guard] = []
-    may_have_children = site.permissions.decide(SpawnSubagent.name, {}).kind != "deny"
-    if site.settings.jobs.enabled and may_have_children:
+    if site.settings.jobs.enabled and not site.permissions.rules_out(SpawnSubagent.name):
         from latchwork.agent.jobs import Job, Jobs, RunInBackground
 
         jobs = Jobs(partial(crew.prepare, "job"), site.settings.jobs.max, session.emit)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from latchwork.agent import guards
@@ -34,17 +34,24 @@ class Seat:
     timeout: float | None
     own_guards: Sequence[guards.Guard] = ()
 
+    @cached_property
+    def _permitted(self) -> Toolbox:
+        """A tool that is always refused would only cost bytes and calls. The way to end a turn stays."""
+        names = [tool.name for tool in self.toolbox.offered if not tool.ends_turn]
+        rules_out = self.site.permissions.rules_out
+        return self.toolbox.forbidding({name: reason for name in names if (reason := rules_out(name))})
+
     @property
     def prefix(self) -> Request:
         session = self.site.session
-        specs = tuple(tool.spec() for tool in self.toolbox.offered)
+        specs = tuple(tool.spec() for tool in self._permitted.offered)
         return Request(session.masker.mask(self.system), (), specs, cache_key=session.id + self.agent)
 
     async def work(self) -> None:
         site, prefix = self.site, self.prefix
         emit = partial(site.session.emit, agent=self.agent)
         conversation = site.session.conversations[self.agent]
-        names = tuple(tool.name for tool in self.toolbox.offered)
+        names = tuple(self._permitted.names)
         digest = hashlib.sha256(repr((prefix.system, prefix.tools)).encode()).hexdigest()[:16]
         if digest != conversation.briefing:
             emit(Briefed(prefix.system, names, digest))
@@ -59,5 +66,5 @@ class Seat:
             NearCap(self.sender.budget, self.max_iterations, self.started, self.timeout),
         ]
         requester = Requester(self.sender, prefix, conversation, emit)
-        dispatcher = Dispatcher(self.toolbox, site.gate(self.agent, self.root, emit), site.changes, emit)
+        dispatcher = Dispatcher(self._permitted, site.gate(self.agent, self.root, emit), site.changes, emit)
         await run_loop(requester, dispatcher, watching, emit)

@@ -131,14 +131,13 @@ class Site:
         toolbox += self.outside_tools.offered
         toolbox.withheld |= self.outside_tools.withheld
         toolbox.forbidden |= self.outside_tools.forbidden
-        if self.mode.read_only:
-            forbids = f"AGENT_E_READ_ONLY: {self.mode.name} mode forbids"
-            toolbox.forbidden |= {tool.name: f"{forbids} changes." for tool in changing}
-            if policy.mode == "off":
-                toolbox.forbidden |= {
-                    tool.name: f"{forbids} commands while the sandbox is off." for tool in running
-                }
-        return toolbox.only(set(toolbox.names) - set(toolbox.forbidden))
+        if not self.mode.read_only:
+            return toolbox
+        forbids = f"AGENT_E_READ_ONLY: {self.mode.name} mode forbids"
+        reasons = {tool.name: f"{forbids} changes." for tool in changing}
+        if policy.mode == "off":
+            reasons |= {tool.name: f"{forbids} commands while the sandbox is off." for tool in running}
+        return toolbox.forbidding(reasons)
 
     def gate(self, agent: str, root: Path, emit: Emit) -> Gate:
         return Gate(

@@ -80,6 +80,10 @@ class Toolbox:
     def only(self, names: Collection[str]) -> "Toolbox":
         return replace(self, offered=[tool for tool in self.offered if tool.name in names])
 
+    def forbidding(self, reasons: Mapping[str, str]) -> "Toolbox":
+        kept = self.only(set(self.names) - reasons.keys())
+        return replace(kept, forbidden={**self.forbidden, **reasons})
+
 
 def json_object(arguments: str) -> dict[str, Any]:
     try:
