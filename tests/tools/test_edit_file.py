@@ -82,6 +82,20 @@ async def test_a_doubtful_edit_is_refused_and_the_file_untouched(tools, before, 
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize(("old", "new"), [("NameError", "import os"), ("area", "area")])
+async def test_a_guess_is_shown_a_short_file_but_not_a_long_one(tools, old, new):
+    short, long = "area = 1\n", "area = 1\n" + "#\n" * 1000
+    tools.put("short", short)
+    tools.put("long", long)
+    with pytest.raises(ToolError, match=f"which holds:\n{short}"):
+        await tools.edit("short", old, new)
+    with pytest.raises(ToolError, match=r"Read the file and copy the text exactly\.$"):
+        await tools.edit("long", old, new)
+    await tools.write("short", "seen")
+    with pytest.raises(ToolError, match="has not been read"):
+        await tools.write("long", "unseen")
+
+
 async def test_all_replaces_every_place(tools):
     path = tools.put("f", "a\r\nb a\r\n")
     assert "2 places" in (await tools.edit("f", "a", "x\ny", all=True)).text

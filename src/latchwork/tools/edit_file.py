@@ -1,13 +1,17 @@
 """edit_file: replace one piece of a file."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from latchwork.text import clean
 from latchwork.tools.base import Output, Params
 from latchwork.tools.file_tool import Change, FileTool, reporting
 from latchwork.workspace.files import FileError
-from latchwork.workspace.matching import line_number, plan_edit
+from latchwork.workspace.matching import NothingNearError, line_number, plan_edit
 from latchwork.workspace.textfile import TextFile, with_lf
+
+_SHORT_FILE = 2_000  # characters: showing that many costs less than the request that would read them
 
 
 class EditParams(Params):
@@ -41,7 +45,12 @@ class EditFile(FileTool[EditParams]):
             raise FileError("`old` is empty. Give the text to replace, or use write_file.")
         path = self.files.admit_write(params.path)
         before = TextFile.load(self.files.admit_read(params.path))
-        splices, ignoring = plan_edit(before.text, old, new, bool(params.all))
+        if old == new:
+            raise FileError(f"this changes nothing: `new` is `old`. {self._way_on(path, before.text)}")
+        try:
+            splices, ignoring = plan_edit(before.text, old, new, bool(params.all))
+        except NothingNearError as error:
+            raise FileError(f"{error} {self._way_on(path, before.text)}") from None
         data = before.spliced(splices)
         if data == before.data:
             raise FileError("this edit changes nothing.")
@@ -49,3 +58,9 @@ class EditFile(FileTool[EditParams]):
         where = f"at line {line}" if len(splices) == 1 else f"in {len(splices)} places"
         how = f" (matched ignoring {ignoring})" if ignoring else ""
         return Change(path, before, data), where + how
+
+    def _way_on(self, path: Path, text: str) -> str:
+        if len(text) > min(_SHORT_FILE, self.files.output_limit):
+            return "Read the file and copy the text exactly."
+        self.files.note_read(path)
+        return f"Copy `old` from the file, which holds:\n{text}" if text else "It is empty: use write_file."

@@ -21,6 +21,10 @@ _SHOWN_LINES = 12
 _SHOWN_WIDTH = 200
 
 
+class NothingNearError(FileError):
+    """No line of the file is like `old`."""
+
+
 class Splice(NamedTuple):
     start: int
     end: int
@@ -43,7 +47,7 @@ def plan_edit(text: str, old: str, new: str, everywhere: bool) -> Edit:
             return Edit(
                 [Splice(start, end, _adapted(text, start, end, old, new)) for start, end in spans], ignoring
             )
-    raise FileError(_miss(text, old, new))
+    raise _miss(text, old, new)
 
 
 def line_number(text: str, offset: int) -> int:
@@ -149,15 +153,15 @@ def _ambiguous(text: str, spans: list[tuple[int, int]], ignoring: str) -> str:
     )
 
 
-def _miss(text: str, old: str, new: str) -> str:
+def _miss(text: str, old: str, new: str) -> FileError:
     message = "`old` not found."
     if len(new.strip()) > 10 and new not in old and (at := text.find(new)) >= 0:
         message += f" `new` is already at line {line_number(text, at)}."
     lines, wanted = text.split("\n"), [line.strip() for line in old.strip().split("\n")]
     first = _nearest(lines, wanted)
     if first is None:
-        return f"{message} Read the file and copy the text exactly."
-    return f"{message} Nearest, {_excerpt(lines, first - 1, len(wanted) + 2)}"
+        return NothingNearError(message)
+    return FileError(f"{message} Nearest, {_excerpt(lines, first - 1, len(wanted) + 2)}")
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> int | None:
