@@ -51,14 +51,17 @@ def test_bad_calls_are_results_that_say_what_to_do(project):
         call("read_file", file="a"),
         call("read_file", path="missing.txt"),
         call("run_tests"),
+        call("spawn_subagent", tasks=["one", "two"]),
+        call("spawn_subagent", tasks="one"),
     )
-    unknown, torn, misnamed, missing, no_check = project.run([bad, finish()]).ended().results
+    unknown, torn, misnamed, missing, no_check, *misshapen = project.run([bad, finish()]).ended().results
 
     assert "read_file" in unknown
     assert "not valid JSON" in torn
     assert "takes: path" in misnamed
     assert "missing.txt" in missing
     assert no_check.startswith("AGENT_E_CHECK_UNAVAILABLE")
+    assert misshapen == ['Not run: give `tasks` the form [{"task": "..."}]. spawn_subagent takes: tasks.'] * 2
 
 
 def test_two_edits_in_one_reply_both_apply_before_its_finish(project):

@@ -48,7 +48,8 @@ class Tool(ABC, Generic[P]):
         try:
             return self.params.model_validate(given)
         except ValidationError as error:
-            problems = "; ".join(map(_remedy, error.errors()[:5]))
+            schema = self.spec().parameters
+            problems = "; ".join(dict.fromkeys(_remedy(each, schema) for each in error.errors()[:5]))
             takes = ", ".join(self.params.model_fields)
             raise ToolError(f"Not run: {problems}. {self.name} takes: {takes}.") from None
 
@@ -95,13 +96,23 @@ def json_object(arguments: str) -> dict[str, Any]:
     return given
 
 
-def _remedy(problem: Mapping[str, Any]) -> str:
+def _remedy(problem: Mapping[str, Any], schema: Mapping[str, Any]) -> str:
+    argument, *inner = problem["loc"] or [""]
+    # Pydantic would name our class, which tells the model nothing.
+    if problem["type"] == "model_type" or (problem["type"] == "list_type" and not inner):
+        return f"give `{argument}` the form {json.dumps(_form(schema['properties'][argument]))}"
     name = ".".join(map(str, problem["loc"]))
     remedies = {
         "extra_forbidden": f"leave out the argument `{name}`",
         "missing": f"add the argument `{name}`",
     }
     return remedies.get(problem["type"], f"{name}: {problem['msg']}")
+
+
+def _form(schema: Mapping[str, Any]) -> object:
+    if "items" in schema:
+        return [_form(schema["items"])]
+    return {name: _form(schema["properties"][name]) for name in schema.get("required", ())} or "..."
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any] | None = None) -> dict[str, Any]:
