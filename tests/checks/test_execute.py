@@ -86,6 +86,15 @@ async def test_pytest_names_every_test_and_keeps_the_projects_own_report(run):
     assert (run.root / "sub/own.xml").exists()
 
 
+async def test_a_traceback_names_the_projects_files_as_the_tools_do_and_none_of_the_runners(run):
+    result = await run("python3 -m unittest", {"test_a.py": "import absent\n"})
+    assert [line for line in result.text.splitlines() if line.startswith("  ")] == [
+        '  File "test_a.py", line 1, in <module>',
+        "    import absent",
+    ]
+    assert "No module named 'absent'" in result.text
+
+
 async def test_pytest_is_read_from_its_output_when_the_hook_is_lost(run):
     result = await run(UNHOOKED + PYTEST, {"test_a.py": MIXED})
     assert (result.failures, result.passed_count) == (("test_a.py::test_bad[a - b]",), 1)

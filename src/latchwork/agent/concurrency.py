@@ -1,3 +1,5 @@
+"""Running several pieces of work at once, and leaving none behind."""
+
 import asyncio
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar

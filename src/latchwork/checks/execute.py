@@ -36,7 +36,7 @@ async def run_tests(shell: Shell, command: str, *, timeout: float | None) -> Tes
         command=command,
         state=state,
         exit_code=result.exit_code,
-        text=summarise(evidence, state, reason, log, shell.output_limit),
+        text=summarise(evidence, state, reason, log, shell.output_limit, shell.root),
         reason=reason,
         runner=next(iter(runners), None),
         failures=tuple(evidence.named("failed")),
