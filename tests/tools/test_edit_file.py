@@ -27,6 +27,7 @@ EDITS = {
     "replacement syntax": (b"a", "a", LITERAL, LITERAL.encode()),
     "trailing space": (b"a  \nb\t\nc\n", "a\nb\n", "a\nx\n", b"a  \nx\nc\n"),
     "a final newline that the file lacks": (b"a\nb", "b\n", "c\n", b"a\nc"),
+    "a blank last line that the file lacks": (b"a\nb\n", "b\n\n", "c\n\n", b"a\nc\n"),
     "lost indentation": (
         b"  if a:\n    b\n",
         "if a:\n  b",

@@ -98,7 +98,7 @@ def _whole_lines(text: str, old: str, trim: Callable[[str], str], everywhere: bo
 def _adapted(text: str, start: int, end: int, old: str, new: str) -> str:
     """`new` in the file's indentation. Lines that it only repeats from `old` stay as the file has them."""
     found = text[start:end]
-    if old.endswith("\n") and not found.endswith("\n"):  # the file has no final newline
+    if found.count("\n") < old.count("\n"):  # the file ends before `old`'s final newline
         new = new.removesuffix("\n")
     pairs = list(zip(old.removesuffix("\n").split("\n"), found.split("\n"), strict=False))
     kept: defaultdict[str, deque[str]] = defaultdict(deque)
