@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import os
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,6 +85,21 @@ async def test_a_folder_s_own_template_is_handed_the_tools(folder):
         async with opened(folder) as model:
             with pytest.raises(ProviderError, match="offered look_up"):
                 await model.send(request, Heard())
+
+
+async def test_an_engine_that_locks_up_saving_its_weights_is_started_again_without_saving(folder):
+    class Freezing(Heard):
+        def progress(self, label, done=None, total=None):
+            super().progress(label)
+            if "first run only" in label:
+                for pid in engines(folder):
+                    os.kill(pid, signal.SIGSTOP)
+
+    heard = Freezing()
+    # Quantising is silent for longer than this, but busy.
+    async with contextlib.aclosing(LocalModel(str(folder), None, None, idle_timeout=2)) as model:
+        assert "Paris" in (await model.send(QUESTION, heard)).text
+    assert [label.split()[0] for label, _, _ in heard.steps] == ["loading", "quantising"] * 2
 
 
 async def test_the_effort_reaches_the_template(folder):

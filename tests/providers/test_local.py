@@ -16,7 +16,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from latchwork.config.settings import ModelSettings
 from latchwork.errors import AgentError, Ending
+from latchwork.providers.choose import choose_model, open_model
 from latchwork.providers.local.model import LocalModel
 from latchwork.providers.local.weights import chat_template, find_weights
 from tests.models.support import QUESTION, Heard, engines, eventually
@@ -172,6 +174,18 @@ async def test_an_engine_that_is_killed_points_to_memory(hub, stalled):
     os.kill(os.getpgid(engines(stalled)[0]), signal.SIGKILL)
 
     assert "memory" in (await failing).cause
+    eventually(lambda: not engines(stalled))
+
+
+@needs_extra
+@needs("ps")
+async def test_an_engine_that_is_silent_and_idle_is_ended(hub, stalled):
+    settings = ModelSettings(name=f"local/{stalled}", idle_timeout=0.3)
+
+    with pytest.raises(AgentError, match=r"did nothing for 0\.3 s") as caught:
+        await open_model(choose_model(settings, {}), settings).send(QUESTION, Heard())
+
+    assert caught.value.ending is Ending.PROVIDER
     eventually(lambda: not engines(stalled))
 
 

@@ -82,6 +82,7 @@ def open_model(choice: Choice, settings: ModelSettings) -> Model:
             context_window=settings.context_window,
             max_output_tokens=settings.max_output_tokens,
             effort=choice.effort,
+            idle_timeout=settings.idle_timeout,
         )
     from latchwork.providers.client import HttpModel
 

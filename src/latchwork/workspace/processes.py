@@ -89,6 +89,19 @@ def exists(pid: int) -> bool:
     return True
 
 
+def cpu_seconds(pid: int) -> float:
+    """What a process has used so far; 0 if it is gone."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return 0.0
+    command = ["/bin/ps", "-o", "time=", "-p", str(pid)]
+    clock = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}).stdout
+    minutes, _, seconds = clock.strip().rpartition(b":")
+    return float(minutes or 0) * 60 + float(seconds or 0)
+
+
 def reap(pids: Collection[int]) -> None:
     """Orphans fall to us when we are a container's first process; otherwise init reaps them."""
     for pid in pids:

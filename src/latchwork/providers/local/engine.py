@@ -13,13 +13,13 @@ Event = dict[str, Any]
 
 
 class Engine:
-    def __init__(self, source: str, weights: Path, progress: Progress) -> None:
+    def __init__(self, source: str, weights: Path, progress: Progress, keep: bool) -> None:
         self.template = chat_template(weights)
         if not self.template:
             steps = ["choose a chat model: its name usually ends in -Instruct"]
             raise AgentError(Ending.REQUEST_REJECTED, f"{source} has no chat template", steps)
         try:
-            self._runner = load(source, weights, progress)
+            self._runner = load(source, weights, progress, keep)
         except ValueError as error:
             steps = ["check that its files are whole, and that mistral.rs supports its architecture"]
             raise AgentError(Ending.REQUEST_REJECTED, f"{source} did not load: {error}", steps) from error

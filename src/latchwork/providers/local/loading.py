@@ -13,9 +13,10 @@ from latchwork.providers.local.weights import Progress, read_settings
 
 # On a CPU this is the engine's fastest form, for reading a prompt as well as for writing.
 _QUANTISATION = "Q4K"
+WHILE_KEEPING = " (first run only)"  # ends the label of that step
 
 
-def load(source: str, weights: Path, progress: Progress) -> Any:
+def load(source: str, weights: Path, progress: Progress, keep: bool) -> Any:
     """A `mistralrs.Runner`."""
     from mistralrs import Runner, Which
 
@@ -29,7 +30,7 @@ def load(source: str, weights: Path, progress: Progress) -> Any:
         )
 
     def quantise(into: Path | None) -> Any:
-        progress(f"quantising {source}" + (" (first run only)" if into else ""))
+        progress(f"quantising {source}" + (WHILE_KEEPING if into else ""))
         target = str(into / "weights.uqff") if into else None
         return runner(Which.Plain(str(weights), write_uqff=target), in_situ_quant=_QUANTISATION)
 
@@ -38,7 +39,7 @@ def load(source: str, weights: Path, progress: Progress) -> Any:
         return runner(Which.GGUF(quantized_model_id=str(weights.parent), quantized_filename=weights.name))
     if "quantization_config" in read_settings(weights / "config.json"):
         return runner(Which.Plain(str(weights)))
-    if kept := _cache_folder(weights):
+    if keep and (kept := _cache_folder(weights)):
         # The cache only saves time: if it is damaged, full or read-only, carry on without it.
         with contextlib.suppress(OSError, ValueError), kept.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

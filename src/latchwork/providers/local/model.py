@@ -13,26 +13,35 @@ from latchwork.providers import unseen
 from latchwork.providers.base import Listener, ProviderError
 from latchwork.providers.call_ids import with_unique_ids
 from latchwork.providers.local.conversation import Conversation
-from latchwork.providers.local.process import EngineProcess
+from latchwork.providers.local.loading import WHILE_KEEPING
+from latchwork.providers.local.process import EngineProcess, StalledError
 from latchwork.providers.local.speech import Speech
 from latchwork.providers.text_calls import recover_calls
 
 # Small models can ramble without end, at a few tokens a second.
 DEFAULT_OUTPUT_TOKENS = 2048
 _NEAREST_EFFORT = {"minimal": "low", "max": "xhigh"}  # for the levels that the engine lacks
+# With about 12 GB of memory to spare, mistral.rs 0.9 can deadlock as it saves quantised weights.
+_KEEPING_PATIENCE = 20  # seconds
 
 
 class LocalModel:
     """Starts the engine at the first request, and keeps it until it is closed or interrupted."""
 
     def __init__(
-        self, name: str, context_window: int | None, max_output_tokens: int | None, effort: str | None = None
+        self,
+        name: str,
+        context_window: int | None,
+        max_output_tokens: int | None,
+        effort: str | None = None,
+        idle_timeout: float = 300,
     ) -> None:
         self.name = f"local/{name}"
         self._source = name
         self._window = context_window
         self._output_limit = max_output_tokens or DEFAULT_OUTPUT_TOKENS
         self._effort = effort and _NEAREST_EFFORT.get(effort, effort)
+        self._patience = idle_timeout
         self._engine: EngineProcess | None = None
         self._template = ""
         self._one_at_a_time = Lock()
@@ -62,11 +71,20 @@ class LocalModel:
         if engine:
             await engine.kill()
 
-    async def _load(self, listener: Listener) -> EngineProcess:
+    async def _load(self, listener: Listener, *, keep: bool = True) -> EngineProcess:
         require_extra()
-        self._engine = engine = await EngineProcess.start(self._source)
-        while (event := await engine.receive())["type"] == "progress":
-            listener.progress(event["label"], event["done"], event["total"])
+        self._engine = engine = await EngineProcess.start(self._source, keep=keep)
+        keeping, patience = False, self._patience
+        try:
+            while (event := await engine.receive(patience))["type"] == "progress":
+                listener.progress(event["label"], event["done"], event["total"])
+                keeping = event["label"].endswith(WHILE_KEEPING)
+                patience = min(self._patience, _KEEPING_PATIENCE) if keeping else self._patience
+        except StalledError:
+            if not keeping:
+                raise
+            await self.aclose()
+            return await self._load(listener, keep=False)
         self._template = event["template"]
         self._window = min(filter(None, (self._window, event["window"])), default=None)
         return engine
@@ -82,12 +100,12 @@ class LocalModel:
                 "effort": self._effort,
             }
         )
-        return await _read_reply(engine, request, listener)
+        return await _read_reply(engine, request, listener, self._patience)
 
 
-async def _read_reply(engine: EngineProcess, request: Request, listener: Listener) -> Reply:
+async def _read_reply(engine: EngineProcess, request: Request, listener: Listener, patience: float) -> Reply:
     speech, reasoning, calls = Speech(), [], []
-    while (event := await engine.receive())["type"] != "end":
+    while (event := await engine.receive(patience))["type"] != "end":
         if event["type"] == "call":
             calls.append(ToolCall("", event["name"], event["arguments"]))
         elif event["type"] == "reasoning":

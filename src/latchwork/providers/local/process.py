@@ -11,10 +11,17 @@ from typing import IO, Any
 
 from latchwork.errors import Ending
 from latchwork.providers.base import ProviderError
-from latchwork.workspace.processes import kill_group
+from latchwork.workspace.processes import cpu_seconds, kill_group
 
 _LONGEST_LINE = 16 * 1024 * 1024
 _LOG_TAIL_BYTES = 800
+_BUSY = 0.03  # of one core; the engine's waiting threads use a little
+
+
+class StalledError(ProviderError):
+    def __init__(self, seconds: float) -> None:
+        steps = ["try again", "if the download or the disk is only slow, raise model.idle_timeout"]
+        super().__init__(Ending.PROVIDER, f"the local engine did nothing for {seconds:g} s", steps)
 
 
 class EngineProcess:
@@ -27,7 +34,8 @@ class EngineProcess:
         self._lifeline = lifeline
 
     @classmethod
-    async def start(cls, source: str) -> "EngineProcess":
+    async def start(cls, source: str, *, keep: bool) -> "EngineProcess":
+        """With `keep`, weights that it quantises are saved for the next run."""
         with contextlib.ExitStack() as unless_started:
             log = unless_started.enter_context(tempfile.TemporaryFile())
             # The engine ends itself when our end of this pipe closes, as it does however we die.
@@ -36,7 +44,8 @@ class EngineProcess:
             try:
                 process = await asyncio.create_subprocess_exec(
                     # -P keeps the workspace's own modules off the engine's import path.
-                    *(sys.executable, "-P", "-m", "latchwork.providers.local.worker", str(watched), source),
+                    *(sys.executable, "-P", "-m", "latchwork.providers.local.worker"),
+                    *(str(watched), "keep" if keep else "discard", source),
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
                     stderr=log,
@@ -55,9 +64,9 @@ class EngineProcess:
         with contextlib.suppress(ConnectionError):  # `receive` says why the engine is gone
             await self._requests.drain()
 
-    async def receive(self) -> dict[str, Any]:
-        """The next event. The engine's errors, and its death, are raised."""
-        line = await self._events.readline()
+    async def receive(self, patience: float) -> dict[str, Any]:
+        """The next event. The engine's errors, its death and its stalling are raised."""
+        line = await self._next_line(patience)
         if not line.endswith(b"\n"):
             raise self._death(await self._process.wait())
         event: dict[str, Any] = json.loads(line)
@@ -70,6 +79,17 @@ class EngineProcess:
         self._lifeline.close()
         self._log.close()
         await self._process.communicate()
+
+    async def _next_line(self, patience: float) -> bytes:
+        """A CPU may need any time to read a prompt, so silence counts only while the engine is idle too."""
+        used, wait = None, min(1, patience)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    return await self._events.readline()
+            before, used, wait = used, cpu_seconds(self._process.pid), patience
+            if before is not None and used - before < patience * _BUSY:
+                raise StalledError(patience)
 
     def _death(self, status: int) -> ProviderError:
         how = f"was killed by signal {-status}" if status < 0 else f"stopped with exit status {status}"

@@ -11,7 +11,7 @@ from latchwork.providers.local.engine import Engine
 from latchwork.providers.local.weights import find_weights
 
 
-def main(lifeline: int, source: str) -> None:
+def main(lifeline: int, keep: bool, source: str) -> None:
     _die_with_parent(lifeline)
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # the engine logs to stdout too
@@ -23,7 +23,7 @@ def main(lifeline: int, source: str) -> None:
         emit({"type": "progress", "label": label, "done": done, "total": total})
 
     try:
-        engine = Engine(source, find_weights(source, progress), progress)
+        engine = Engine(source, find_weights(source, progress), progress, keep)
     except AgentError as error:
         emit(_describe(error))
         return
@@ -50,4 +50,4 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), sys.argv[2] == "keep", sys.argv[3])
