@@ -106,6 +106,16 @@ async def test_repeated_or_missing_ids_become_unique_and_stay_paired(provider, c
     assert client.server.connections == 1
 
 
+@each_wire
+async def test_a_connection_to_llama_server_is_never_used_twice(provider, monkeypatch):
+    monkeypatch.setattr("http.server.BaseHTTPRequestHandler.version_string", lambda _: "llama.cpp")
+    async with connect(provider, say("one"), say("two")) as client:
+        replies = [await client.send(), await client.send()]
+    assert [reply.text for reply in replies] == ["one", "two"]
+    assert not any(reply.usage.estimated for reply in replies)
+    assert client.server.connections == 2
+
+
 @pytest.mark.parametrize("provider", [*PROVIDERS, "mistral", "gemini", "deepseek"])
 async def test_an_untidy_history_makes_a_valid_request(provider):
     broken = ["", "[1]", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}', '{"a": "\udc80"}', "[" * 5000]

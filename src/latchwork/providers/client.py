@@ -118,6 +118,8 @@ class HttpModel:
         self, response: httpx.Response, reader: Reader, listener: Listener, idle: asyncio.Timeout
     ) -> None:
         parser = EventParser()
+        # It promises keep-alive but hangs up after each stream, so a quick next request would be lost.
+        hangs_up = response.headers.get("server") == "llama.cpp"
         opening: bytearray | None = bytearray()  # kept until the body proves to be an event stream
         async for chunk in response.aiter_bytes():
             if opening is not None:
@@ -127,6 +129,8 @@ class HttpModel:
                 if not reader.exhausted and self._take(data, reader) and not idle.expired():
                     idle.reschedule(asyncio.get_running_loop().time() + self._patience(reader))
             _tell(listener, reader)
+            if hangs_up and reader.exhausted:
+                return  # with the body unfinished, the connection is closed and not kept
         if opening and "event-stream" not in response.headers.get("content-type", ""):
             raise self._not_a_stream(opening.decode(errors="replace"))
 
