@@ -47,8 +47,8 @@ class Permissions:
         allow = _holding(self._allow, tool, _ALLOWED_WITH, subject)
         patterns = ["*" if rule.pattern is None else rule.pattern for rule in allow]
         allowed = any(rule.pattern is None for rule in allow)
-        if whole := next((rule for rule in deny if rule.pattern is None), None):
-            return Decision("deny", subject, _by_rule(whole))
+        if whole := _denied_whole(deny):
+            return Decision("deny", subject, whole)
         if tool in COMMAND_TOOLS and len(subject) > MAX_LINE:
             return Decision("deny", subject[:_SHOWN], _TOO_LONG)
         reason = None
@@ -70,8 +70,7 @@ class Permissions:
 
     def rules_out(self, tool: str) -> str:
         """The reason, if every call of the tool is denied."""
-        whole = (rule for rule in self._deny if rule.pattern is None and fits(rule.tool, tool.lower()))
-        return next(map(_by_rule, whole), "")
+        return _denied_whole(_holding(self._deny, tool, _DENIED_WITH, subject=""))
 
     def allow_from_now(self, tool: str, arguments: Mapping[str, object]) -> str:
         """Allow this command line, file or address again; for a tool without patterns, the tool."""
@@ -130,6 +129,10 @@ def _holding(rules: list[Rule], tool: str, shared: Mapping[str, tuple[str, ...]]
         for rule in rules
         if fits(rule.tool, tool.lower()) or (rule.tool in others and (rule.pattern or tool == "run_tests"))
     ]
+
+
+def _denied_whole(rules: list[Rule]) -> str:
+    return next((_by_rule(rule) for rule in rules if rule.pattern is None), "")
 
 
 def _denied_line(line: Line, rules: list[Rule]) -> str | None:
