@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from latchwork.paths import project_folders
-from latchwork.workspace.processes import MARKS_VARIABLE
+from latchwork.workspace.processes import MARKS_VARIABLE, stat_fields
 
 UNATTENDED = {
     "PAGER": "cat",
@@ -93,7 +93,7 @@ def _blank_first_environment() -> None:
     """/proc shows the block that we were started with, whatever is unset later."""
     import ctypes
 
-    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[47:49])
+    start, end = map(int, stat_fields("self")[47:49])
     for name, value in os.environb.items():
         if name:
             os.putenv(name, value)  # the C library now points to a copy

@@ -89,16 +89,19 @@ def exists(pid: int) -> bool:
     return True
 
 
+def stat_fields(process: int | str) -> list[bytes]:
+    """Linux's /proc/PID/stat from its third field on: the second, the name, may hold anything."""
+    return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
+
+
 def cpu_seconds(pid: int) -> float:
     """What a process has used so far; 0 if it is gone."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            fields = stat_fields(pid)
             return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
         return 0.0
-    command = ["/bin/ps", "-o", "time=", "-p", str(pid)]
-    clock = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}).stdout
-    minutes, _, seconds = clock.strip().rpartition(b":")
+    minutes, _, seconds = _ps("-o", "time=", "-p", str(pid)).strip().rpartition(b":")
     return float(minutes or 0) * 60 + float(seconds or 0)
 
 
@@ -151,10 +154,13 @@ def _list_from_proc() -> Iterator[tuple[int, list[int]]]:
 
 
 def _list_from_ps() -> Iterator[tuple[int, list[int]]]:
-    command = ["/bin/ps", "-axEww", "-o", "pid=,stat=,command="]
-    listing = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={}).stdout
+    listing = _ps("-axEww", "-o", "pid=,stat=,command=")
     for match in re.finditer(rb"(?m)^ *(\d+) +[^Z ](.*)", listing):
         yield int(match[1]), _marks_in(match[2])
+
+
+def _ps(*options: str) -> bytes:
+    return subprocess.run(["/bin/ps", *options], stdin=subprocess.DEVNULL, capture_output=True, env={}).stdout
 
 
 def _session_of(pid: int) -> int | None:
