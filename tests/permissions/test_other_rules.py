@@ -9,7 +9,7 @@ from latchwork.permissions.judge import Permissions
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("rules").resolve() / "work"
+    root = tmp_path_factory.mktemp("rules").resolve() / "repo"
     for folder in ("secrets", "src", "../vault"):
         (root / folder).mkdir(parents=True)
     links = {"link": "secrets", "src/key": "../secrets/key", "vault": "../vault", "cafe\u0301": "secrets"}
@@ -27,7 +27,7 @@ def kind(root, tool, path, allow=(), deny=()):
 )
 def test_a_path_is_denied_however_it_is_reached(root, pattern):
     deny = [f"read_file({pattern})"]
-    for path in ("./secrets//key", "src/../secrets/key", f"{root}/secrets/key", "../work/secrets/key"):
+    for path in ("./secrets//key", "src/../secrets/key", f"{root}/secrets/key", "../repo/secrets/key"):
         assert kind(root, "read_file", path, ["read_file"], deny) == "deny"
     for path in ("link/key", "src/key", "SECRETS/Key", "caf\xe9/key"):
         assert kind(root, "read_file", path, ["read_file"], deny) == "deny"
@@ -44,7 +44,7 @@ def test_a_path_is_denied_however_it_is_reached(root, pattern):
         ("~/notes/**", "~/notes/a", True),
         ("/etc/**", "/etc/passwd", True),
         ("app/[id]/*", "app/[id]/page", True),
-        ("work", "src/a", False),
+        ("repo", "src/a", False),
         ("./a", "src/a", False),
         ("src/*.py", "src/a/b.py", False),
     ],
