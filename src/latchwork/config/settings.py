@@ -93,7 +93,9 @@ class ModelSettings(Table):
         default=6, description="Tries of one request before giving up."
     )
     idle_timeout: Annotated[Duration, TightenOnly()] = Field(
-        default=300.0, description="How long a reply may stay silent before it is asked for again."
+        default=300.0,
+        description="How long a reply may stay silent before it is asked for again. "
+        "The embedded engine is ended if it is both silent and idle for this long.",
     )
     price: Annotated[PriceSettings, NeedsTrust(), PerModel()] = Field(
         default_factory=PriceSettings,
