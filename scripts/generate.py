@@ -13,25 +13,34 @@ import typer
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from latchwork.cli.app import app
-from latchwork.cli.codes import ending_rows
-from latchwork.config import declared, markers
-from latchwork.config.declared import Node
-from latchwork.session.records import all_event_types
+from latchwork.cli.commands.codes import ending_rows
+from latchwork.cli.main import app
+from latchwork.config import schema as declared
+from latchwork.config import types
+from latchwork.config.schema import Node
+from latchwork.session.journal import EVENT_TYPES
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NOTICE = "Written by scripts/generate.py. Do not edit."
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
+# A key of `$defs` that has been published stays, whatever its class is called now.
+PUBLISHED_NAMES = {
+    "CallDeniedEvent": "Denied",
+    "ErrorInfo": "Failure",
+    "ProviderPayload": "WireForm",
+    "Requirements": "Demands",
+    "ReviewFinding": "Finding",
+}
 
 RULES = {
-    markers.NeedsTrust: "needs trust",
-    markers.TightenOnly: "tighten only",
-    markers.NamesModel: "same provider",
-    markers.AddsUp: "adds up",
-    markers.Secret: "secret",
-    markers.PerProvider: "per provider",
-    markers.PerModel: "per model",
-    markers.FixedInSession: "fixed in a session",
+    types.NeedsTrust: "needs trust",
+    types.TightenOnly: "tighten only",
+    types.NamesModel: "same provider",
+    types.AddsUp: "adds up",
+    types.Secret: "secret",
+    types.PerProvider: "per provider",
+    types.PerModel: "per model",
+    types.FixedInSession: "fixed in a session",
 }
 
 
@@ -46,7 +55,7 @@ def example_config() -> str:
             # A free name's table would exist, without its keys, if its heading were live.
             heading = f"{'# ' if declared.ANY_NAME in path else ''}[{'.'.join(path)}]"
             lines += ["", heading, *_comment(_description(node))]
-        elif node.marker(markers.Secret):
+        elif node.marker(types.Secret):
             lines += [
                 "",
                 *_comment(f"{path[-1]}: use {declared.variables(path, node)[0]} rather than a file."),
@@ -85,6 +94,9 @@ class AsPrinted(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def normalize_name(self, name: str) -> str:
+        return PUBLISHED_NAMES.get(name) or super().normalize_name(name)
+
     def default_schema(self, schema: Any) -> dict[str, Any]:
         return self.generate_inner(schema["schema"])
 
@@ -98,7 +110,7 @@ def result_schema() -> str:
 
 
 def events_schema() -> str:
-    events, parts = _event_schemas(sorted(all_event_types()))
+    events, parts = _event_schemas(sorted(EVENT_TYPES))
     return _schema_text(
         {
             "title": "Event",
@@ -121,9 +133,13 @@ def events_schema() -> str:
 
 def _event_schemas(names: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Each event's schema by its `type`, and the schemas that those refer to."""
-    adapters = [(name, "serialization", TypeAdapter(all_event_types()[name])) for name in names]
+    adapters = [(name, "serialization", TypeAdapter(EVENT_TYPES[name])) for name in names]
     references, document = TypeAdapter.json_schemas(adapters, schema_generator=AsPrinted)
     classes, events = document["$defs"], {}
+    for schema in classes.values():
+        # Only a subagent's records have this field, and the envelope describes it.
+        if schema["properties"].pop("agent", None):
+            schema["required"].remove("agent")
     for (name, _), reference in references.items():
         schema = classes[reference["$ref"].removeprefix("#/$defs/")]
         properties = {"type": {"const": name}, **schema["properties"]}
@@ -137,23 +153,28 @@ def _schema_text(schema: dict[str, Any]) -> str:
 
 
 def settings_page() -> str:
-    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    sections: dict[tuple[str, ...], list[tuple[tuple[str, ...], Node]]] = {}
+    short_forms = []
     for path, node in declared.listing():
         if not node.is_table:
-            tables.setdefault(path[:-1], []).append(_setting_row(path, node))
+            sections.setdefault(path[:-1][:1], []).append((path, node))
+            short_forms += [f"`{name}` (`{'.'.join(path)}`)" for name in declared.variables(path, node)[:-1]]
     lines = [
         "# Settings",
         "",
         f"<!-- {NOTICE} -->",
         "",
-        "Each can be set in a file or by its variable, and all but secrets with `--set KEY=VALUE`.",
-        "[Configuration](configuration.md) explains the layers, the forms of values and the rules.",
+        "Each key is followed by its default, if it has one.",
+        "[Configuration](configuration.md) explains how to set them, and the rules in square brackets.",
+        f"These variables are short forms: {', '.join(short_forms)}.",
     ]
-    for path, rows in tables.items():
-        lines += ["", f"## `[{'.'.join(path)}]`" if path else "## Top level", ""]
-        if about := _description(declared.find(path)):
-            lines += [about, ""]
-        lines += markdown_table(["Key", "Default", "Meaning", "Variable", "Rules"], rows)
+    for table, settings in sections.items():
+        lines += ["", f"## `[{table[0]}]`" if table else "## Top level", ""]
+        shared = [rule for rule in RULES.values() if all(rule in _rules(node) for _, node in settings)]
+        about = [_description(declared.find(table)), f"[All: {', '.join(shared)}]" if shared else ""]
+        if any(about):
+            lines += [" ".join(filter(None, about)), ""]
+        lines += [_setting_line(path, node, shared) for path, node in settings]
     return "\n".join(lines) + "\n"
 
 
@@ -173,7 +194,7 @@ def endings_page() -> str:
         "",
         f"<!-- {NOTICE} -->",
         "",
-        "However a run ends, its edits stand, its journal is whole, and none of its processes is left.",
+        "However a run ends, its edits are kept, its journal is complete, and none of its processes is left.",
         f"Exits {later} are worth trying again later. `agent codes` prints this table.",
         "",
         *markdown_table(["Exit", "Code", "Status", "Meaning"], rows),
@@ -190,6 +211,7 @@ def commands_page() -> str:
         "Each flag is described where it first appears.",
     ]
     described = set()
+    run_flags: list[str] = []
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [
             each.metavar if each.required else f"[{each.metavar}]"
@@ -204,12 +226,25 @@ def commands_page() -> str:
         }
         if new := [list(flag) for flag in flags.items() if flag not in described]:
             lines += ["", *markdown_table(["Flag", "Meaning"], new)]
-        if known := [
-            flag.split()[0].strip("`,") for flag, text in flags.items() if (flag, text) in described
-        ]:
-            lines += ["", f"Takes {', '.join(f'`{flag}`' for flag in known)}."]
+        if known := [_flag_name(flag) for flag, text in flags.items() if (flag, text) in described]:
+            lines += ["", _shared_flags(known, run_flags)]
+        if name == "run":
+            run_flags = [_flag_name(flag) for flag in flags]
         described.update(flags.items())
     return "\n".join(lines) + "\n"
+
+
+def _flag_name(cell: str) -> str:
+    return cell.split()[0].strip("`,")
+
+
+def _shared_flags(known: list[str], run_flags: list[str]) -> str:
+    """Name the flags that were described earlier, or the few of `run` that are not among them."""
+    missing = [flag for flag in run_flags if flag not in known]
+    if len(missing) >= len(known):
+        return f"Takes {', '.join(f'`{flag}`' for flag in known)}."
+    exceptions = f", except {', '.join(f'`{flag}`' for flag in missing)}" if missing else ""
+    return f"Takes the flags of `agent run`{exceptions}."
 
 
 def markdown_table(heading: list[str], rows: Iterable[list[str]]) -> list[str]:
@@ -217,15 +252,19 @@ def markdown_table(heading: list[str], rows: Iterable[list[str]]) -> list[str]:
     return ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in every_row]
 
 
-def _setting_row(path: tuple[str, ...], node: Node) -> list[str]:
+def _setting_line(path: tuple[str, ...], node: Node, shared_rules: list[str]) -> str:
+    line = f"- `{'.'.join(path)}`"
     default = node.written(node.default)
-    return [
-        f"`{'.'.join(path)}`",
-        "" if default in (None, []) else f"`{json.dumps(default).strip(chr(34))}`",
-        _description(node),
-        ", ".join(f"`{name}`" for name in declared.variables(path, node)),
-        ", ".join(words for marker, words in RULES.items() if node.marker(marker)),
-    ]
+    if default not in (None, []):
+        line += f" (`{json.dumps(default).strip(chr(34))}`)"
+    line += f": {_description(node) or _description(declared.find(path[:-1]))}"
+    if rules := [rule for rule in _rules(node) if rule not in shared_rules]:
+        line += f" [{', '.join(rules)}]"
+    return line
+
+
+def _rules(node: Node) -> list[str]:
+    return [words for marker, words in RULES.items() if node.marker(marker)]
 
 
 def _description(node: Node) -> str:

@@ -4,4 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/venv.sh test
-PATH="$PWD/.venv/bin:$PATH" exec .venv/bin/python -m pytest -n 2 --dist worksteal "$@"
+# The tests often wait for a child process, so five workers keep two cores busy.
+PATH="$PWD/.venv/bin:$PATH" exec .venv/bin/python -m pytest -n 5 --dist worksteal "$@"

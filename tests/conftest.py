@@ -1,9 +1,16 @@
+import gc
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.programs import OF_THE_KERNEL
+from tests.support.programs import OF_THE_KERNEL, TOOLCHAINS
+
+# A worker holds thousands of tests, and at the usual rate spends much of its time going through them.
+gc.set_threshold(50_000)
+
+CI_ONLY = ("model", "toolchains", "tools", "versions")
 
 settings.register_profile(
     "quick",
@@ -21,10 +28,22 @@ def anyio_backend():
     return "asyncio"
 
 
+def mark_by_needs(item):
+    programs = {program for mark in item.iter_markers("needs") for program in mark.args}
+    if missing := sorted(program for program in programs if not shutil.which(program)):
+        item.add_marker(pytest.mark.skip(reason=f"not installed: {', '.join(missing)}"))
+    if programs & TOOLCHAINS and not any(map(item.get_closest_marker, CI_ONLY)):
+        item.add_marker("toolchains")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if "model" not in config.getoption("markexpr"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("model")])
-        items[:] = [item for item in items if not item.get_closest_marker("model")]
+    for item in items:
+        mark_by_needs(item)
+    for marker in CI_ONLY:
+        if marker not in config.getoption("markexpr"):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from benchmarks.fuzz import providers, workspace
 from benchmarks.fuzz.dice import soup
-from latchwork.messages import Reply
-from latchwork.providers.failures import classify
-from latchwork.providers.sse import EventParser
-from latchwork.providers.text_calls import looks_like_call, recover_calls
-from latchwork.workspace.files import FileError
-from latchwork.workspace.matching import plan_edit
+from latchwork.core.messages import Reply
+from latchwork.providers.formats.reading import EventParser
+from latchwork.providers.formats.text_calls import looks_like_call, recover_calls
+from latchwork.providers.http.errors import classify
+from latchwork.workspace.files.access import FileError
+from latchwork.workspace.files.matching import plan_edit
 
 _LENGTH = 4000
 _NOTICEABLE_SECONDS = 0.002

@@ -9,33 +9,35 @@ from pathlib import Path
 
 from benchmarks.fuzz.providers import REQUEST, receive
 from benchmarks.garbling import garble_records
-from latchwork import events
-from latchwork.cli.transcript import transcript
-from latchwork.errors import AgentError
-from latchwork.messages import Reply, WireForm
-from latchwork.session.journal import FILE_NAME, read_journal
+from latchwork.cli.output.events import transcript
+from latchwork.core import events
+from latchwork.core.errors import AgentError
+from latchwork.core.messages import ProviderPayload, Reply
+from latchwork.session.journal import FILE_NAME, read_journal, to_json
 from latchwork.session.listing import summarize
-from latchwork.session.records import to_json
 from latchwork.session.session import Session
 from tests.support.journals import ended, opening, step, turn
 
 _THINKING = [{"type": "thinking", "thinking": "Hm.", "signature": "s"}, {"type": "text"}]
-_CHILD = [events.ChildStarted("subagent", "", "Look.", "a/b"), events.ChildEnded(None, "", "Seen.")]
-for _event in _CHILD:
-    _event.agent = "subagent1"
+_CHILD = [
+    events.SubagentStartEvent("subagent", "", "Look.", "a/b", agent="subagent1"),
+    events.SubagentEndEvent(None, "", "Seen.", agent="subagent1"),
+]
 _EVENTS = [
     *opening(),
-    events.CapChanged(Decimal(5), None, None, False),
-    events.GoalChanged("active", "Win."),
-    events.PlanProposed("Do it.", "ab", "model"),
-    events.PlanDecided("ab", "approved", "me"),
+    events.CostCapEvent(Decimal(5), None, None, False),
+    events.GoalEvent("active", "Win."),
+    events.PlanProposedEvent("Do it.", "ab", "model"),
+    events.PlanDecisionEvent("ab", "approved", "me"),
     *step(1, "é"),
-    events.Retrying(1, 3, 0.5, "AGENT_E_PROVIDER", "cut"),
+    events.RetryEvent(1, 3, 0.5, "AGENT_E_PROVIDER", "cut"),
     *(_CHILD[0], *step(2, agent="subagent1"), _CHILD[1]),
-    events.Checked("make test", "model", "red", "1 failed", ("t",), 1, 0.5),
-    events.Compacted("stub", 2, 900, 10),
-    events.Compacted("summary", 3, 900, summary="So far."),
-    events.Replied(2, "anthropic/m", Reply("Done.", wire_form=WireForm("anthropic/m", _THINKING))),
+    events.CheckEvent("make test", "model", "red", "1 failed", ("t",), 1, 0.5),
+    events.CompactionEvent("stub", 2, 900, 10),
+    events.CompactionEvent("summary", 3, 900, summary="So far."),
+    events.ModelResponseEvent(
+        2, "anthropic/m", Reply("Done.", wire_form=ProviderPayload("anthropic/m", _THINKING))
+    ),
 ]
 _LINES = [f"{to_json(event, time=1e9)}".encode() for event in [*ended(_EVENTS), *turn(2)]]
 
@@ -47,7 +49,7 @@ def cut_journals(dice):
     with closing(Session(scratch())) as session:
         session.replay()
         session.open(scratch(), lambda _: None)
-        session.emit(events.Reminded("On."))
+        session.emit(events.ReminderEvent("On."))
     kept = [to_json(event, time=1e9).encode() for event, _ in read_journal(scratch())]
     whole = data.count(b"\n")
     assert kept[:whole] == _LINES[:whole] and json.loads(kept[-1])["text"] == "On."

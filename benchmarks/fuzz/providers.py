@@ -13,18 +13,18 @@ import httpx
 from benchmarks.fuzz.dice import chunks, soup
 from benchmarks.garbling import garble_json, garble_stream
 from latchwork.config.settings import ModelSettings
-from latchwork.events import Replied
-from latchwork.messages import Reply, Request, ToolResult, ToolSpec, UserMessage
+from latchwork.core.events import ModelResponseEvent
+from latchwork.core.messages import Reply, Request, ToolResult, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
-from latchwork.providers.choose import Choice
-from latchwork.providers.client import HttpModel
-from latchwork.providers.failures import classify
-from latchwork.providers.sse import EventParser
-from latchwork.providers.text_calls import looks_like_call, recover_calls
-from latchwork.providers.wire import anthropic, chat, responses
-from latchwork.providers.wire.writing import encode
-from latchwork.session.records import from_record, map_text, to_json
-from latchwork.text import clean
+from latchwork.providers.formats import anthropic, chat, responses
+from latchwork.providers.formats.reading import EventParser
+from latchwork.providers.formats.text_calls import looks_like_call, recover_calls
+from latchwork.providers.formats.writing import encode
+from latchwork.providers.http.client import HttpModel
+from latchwork.providers.http.errors import classify
+from latchwork.providers.resolve import ModelConfig
+from latchwork.session.journal import from_record, map_text, to_json
+from latchwork.utils.text import clean
 from tests.support.server import Received, calls, raw_call
 from tests.support.server_rules import objection
 from tests.support.server_streams import events
@@ -35,7 +35,7 @@ WIRES = {
     "responses": (responses, "openai"),
     "chat": (chat, "openai-compatible"),
 }
-CHOICES = {wire: Choice(each[1], "m", "http://127.0.0.1/v1", KEY) for wire, each in WIRES.items()}
+CHOICES = {wire: ModelConfig(each[1], "m", "http://127.0.0.1/v1", KEY) for wire, each in WIRES.items()}
 REQUEST = Request("Be brief.", (UserMessage("Go."),), (ToolSpec("search", "", {}),), 100)
 SSE_WORDS = [
     "data:",
@@ -159,7 +159,7 @@ def damaged_streams(dice):
         stream.insert(1, b"data: %s\n\n" % encode({"choices": [{"delta": dice.choice(_DIALECT)}]}))
     if not (reply := receive(wire, [b"".join(garble_stream(stream, dice))])):
         return
-    recorded = map_text(Replied(1, "m", reply), clean)
+    recorded = map_text(ModelResponseEvent(1, "m", reply), clean)
     assert from_record(json.loads(to_json(recorded).encode(), parse_constant=_not_json)) == recorded
     results = [ToolResult(call.id, call.name, "ok") for call in recorded.reply.calls]
     later = replace(REQUEST, messages=(*REQUEST.messages, recorded.reply, *results, UserMessage("On.")))

@@ -7,11 +7,11 @@ from pathlib import Path
 from benchmarks.fuzz.dice import chunks, soup
 from benchmarks.fuzz.journal import put, scratch
 from benchmarks.garbling import garble_json
-from latchwork.checks.reports.events import read_reports
-from latchwork.checks.reports.stream import OutputStream
-from latchwork.permissions.judge import Permissions
-from latchwork.workspace.files import FileError
-from latchwork.workspace.matching import plan_edit
+from latchwork.permissions.policy import Permissions
+from latchwork.verification.execution.parsers.report import read_reports
+from latchwork.verification.execution.parsers.stream import OutputReader
+from latchwork.workspace.files.access import FileError
+from latchwork.workspace.files.matching import plan_edit
 
 EDIT_WORDS = ["a", "b", "if x:", "\n", "\n", "\n    ", "\n  ", "\n\t", " ", "'", "\u2019", "\u00a0", "\f"]
 SHELL_WORDS = [
@@ -179,7 +179,7 @@ def shell_rules(dice):
 
 
 def read_output(pieces):
-    stream = OutputStream()
+    stream = OutputReader()
     for piece in pieces:
         stream.feed(piece)
     return stream.finish()

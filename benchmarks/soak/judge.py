@@ -1,15 +1,17 @@
 """What must hold after every run, whatever was done to it. A violation is a kind and a detail."""
 
+import itertools
 import json
+import math
 import re
 import signal
 from contextlib import closing
 
 from benchmarks.soak.model import BENT_TEST, MEND
-from latchwork.cli.transcript import transcript
-from latchwork.errors import Ending
-from latchwork.events import Result
-from latchwork.export import audit
+from latchwork.cli.output.events import transcript
+from latchwork.core.errors import ExitReason
+from latchwork.core.result import Result
+from latchwork.export import validating
 from latchwork.session.journal import read_journal
 from latchwork.session.ledger import Ledger
 from latchwork.session.session import Session
@@ -19,6 +21,7 @@ from tests.support.server import call, calls, finish, forever
 KINDS = (
     "traceback or exit 1",
     "hang",
+    "ended late",
     "stray process",
     "unreadable session",
     "failed resume",
@@ -27,8 +30,18 @@ KINDS = (
     "ending without its cause",
     "false exit 0",
     "damaged file",
+    "lost edit",
+    "wrong work in place",
+    "wrong commit",
+    "cap exceeded",
+    "not undone",
+    "forged line",
+    "false evidence",
+    "folder rewritten",
 )
-_ENDINGS = {ending.exit_code: ending for ending in Ending}
+OF_ANY_PROJECT = ("ended late", "unreadable session", "outputs disagree", "ending without its cause")
+_STOP_SECONDS = 5
+_ENDINGS = {ending.exit_code: ending for ending in ExitReason}
 _PYTHON_SPEAKS = re.compile(r"^(Traceback|Exception ignored|Task |Future |\S+:\d+: \w*Warning)", re.MULTILINE)
 _WHOLE_FILES = {"calc.py": (BROKEN, MENDED), "test_calc.py": (TEST, BENT_TEST)}
 
@@ -37,24 +50,26 @@ class Ran:
     def __init__(self, exit_code, flags, watch, faults, project, folder):
         self.exit_code, self.flags, self.watch, self.project = exit_code, flags, watch, project
         self.stdout, self.stderr = (data.decode(errors="replace") for data in watch.output.values())
+        self.was_killed = exit_code == -signal.SIGKILL and signal.SIGKILL in watch.signals
         self.lacked_room = any(fault.startswith(("full", "file size")) for fault in faults)
         self.ending = _ENDINGS[exit_code].name if exit_code in _ENDINGS else f"exit {exit_code}"
         self.tracebacks = [each.read_text() for each in folder.glob("tmp/latchwork-crash-*")]
         journals = [*folder.glob("home/.local/state/agent/sessions/*/journal.jsonl")]
         journals += folder.glob("tmp/agent-state-*/sessions/*/journal.jsonl")
-        self.session = journals[0].parent if journals else None
+        written = [each for each in journals if each.stat().st_size] or journals
+        self.session = max(written, key=lambda each: each.stat().st_mtime_ns).parent if journals else None
 
 
-def violations(ran):
+def violations(ran, kinds=KINDS):
     judges = {
-        "traceback or exit 1": _crashes,
+        "ended late": lateness,
         "unreadable session": _session_faults,
         "outputs disagree": _disagreements,
         "ending without its cause": _missing_causes,
         "false exit 0": _false_success,
         "damaged file": _damaged_files,
     }
-    return [(kind, detail) for kind, judge in judges.items() for detail in judge(ran)]
+    return [(kind, detail) for kind, judge in judges.items() if kind in kinds for detail in judge(ran)]
 
 
 def resume(ran):
@@ -87,11 +102,23 @@ def _prices(ran):
     return [f"--set={flag}" for flag in ran.flags if flag.startswith("model.price")]
 
 
-def _crashes(ran):
+def crashes(ran):
     if ran.exit_code == 1 or ran.tracebacks:
         yield next(iter(re.findall(r"^  cause: (.*)", ran.stderr, re.MULTILINE)), "exit 1")
     elif found := _PYTHON_SPEAKS.search(ran.stderr):
         yield ran.stderr[found.start() :][:200]
+
+
+def lateness(ran, allowed=_STOP_SECONDS):
+    """However stuck it is, a command must end soon after its time cap or its first signal."""
+    must_stop = min(_time_cap(ran), ran.watch.first_signal)
+    if ran.watch.duration > must_stop + allowed:
+        yield f"it ended {ran.watch.duration - must_stop:.1f} s after it had to stop"
+
+
+def _time_cap(ran):
+    caps = [float(value) for flag, value in itertools.pairwise(ran.flags) if flag == "--timeout"]
+    return caps[-1] if caps else math.inf
 
 
 def _session_faults(ran):
@@ -105,7 +132,8 @@ def _session_faults(ran):
     except Exception as error:
         yield repr(error)
         return
-    if not isinstance(last, Result):
+    # A failed attempt's own result is not the run's, which lists the attempts.
+    if not isinstance(last, Result) or (last == session.attempts.result and ran.lacked_room):
         if not (ran.lacked_room and ran.exit_code):
             yield "the journal does not end in a result"
     elif last.exit_code != ran.exit_code and (last.exit_code, ran.ending) != (0, "BROKEN_PIPE"):
@@ -114,10 +142,10 @@ def _session_faults(ran):
 
 def _audit(session):
     """Every call has its result, and the usage adds up. Returns the last event."""
-    pairing, ledger = audit.Pairing(), Ledger()
+    pairing, ledger = validating.Pairing(), Ledger()
     for event, _ in read_journal(session):
         pairing.check(event)
-        audit.check_sums(event, ledger)
+        validating.check_sums(event, ledger)
         ledger.apply(event)
     return event
 

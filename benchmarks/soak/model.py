@@ -68,8 +68,8 @@ _ERRORS = [
 class Model:
     """A script for the scripted server. `reached` is told of each request, and of the closing claim."""
 
-    def __init__(self, dice, reached):
-        self.faults = set()
+    def __init__(self, dice, reached, faults):
+        self.faults = faults
         self._dice = dice
         self._reached = reached
         self._failure_rate = dice.choice((0, 0.2, 0.4, 0.6))
@@ -129,3 +129,24 @@ def _malformed(seed):
     # With no thinking, whose damaged signature the server would be right to refuse.
     answer = calls(raw_call("search", json.dumps({"pattern": "add"})), text="Looking.")
     return lambda request: raw(b"".join(garble_stream(events(answer, request, 0), random.Random(seed))))
+
+
+class SteadyModel:
+    """Takes the given steps and then makes its claim. It keeps no count, so it can go on after any kill."""
+
+    def __init__(self, reached, steps, claim=None, on_request=lambda: None):
+        self._reached, self._steps, self._claim = reached, steps, claim or finish()
+        self._on_request = on_request
+
+    def __call__(self, request):
+        self._on_request()
+        # A step whose calls a stop has cut short is taken again.
+        taken, results = 0, deque(request.results)
+        while results and taken < len(self._steps):
+            answers = [results.popleft() for _ in self._steps[taken].calls if results]
+            taken += not any(answer.startswith(("Interrupted", "Not run")) for answer in answers)
+        self._reached(f"request {taken + 1}")
+        if taken < len(self._steps):
+            return self._steps[taken]
+        self._reached("claim")
+        return self._claim

@@ -1,40 +1,25 @@
-"""One run: its project, its flags and its faults, all drawn from its seed."""
+"""What every kind of run shares: a project, commands that are followed and judged, and timed faults."""
 
 import os
 import random
 import resource
 import signal
 import subprocess
-import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from benchmarks.soak import judge, machine
-from benchmarks.soak.model import Model
 from benchmarks.soak.watch import PATIENCE, Watch
-from tests.support.command import AGENT, WIRE_MODELS, Project
-from tests.support.projects import RED, UNITTEST
+from tests.support.command import AGENT, Project
 from tests.support.server import ScriptedServer
-from tests.support.warm import Warm
+from tests.support.warm import WarmProcess
 
-_CHEAP_CHECK = "grep -q 'a + b' calc.py"
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+CHEAP_CHECK = "grep -q 'a + b' calc.py"
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DISKS = {"state folder": "home", "workspace": "project", "temp folder": "tmp", "whole disk": "."}
-_EXTRA_FLAGS = [
-    *[()] * 8,
-    ("-v",),
-    ("-q",),
-    ("--mode", "goal"),
-    ("--sandbox", "off"),
-    ("--network", "off"),
-    ("--max-iterations", "2"),
-    ("--max-tokens", "4k"),
-    ("--max-test-failures", "1"),
-    ("--max-cost", "0.05", "--set", "model.price.input=10", "--set", "model.price.output=10"),
-]
+_SHARE_IN_BUBBLEWRAP = 0.35
 
 
 @dataclass
@@ -47,89 +32,91 @@ class Outcome:
     tracebacks: list
 
 
-def run_trial(seed, has_mounts):
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soak-")))
-        return Trial(seed, folder, has_mounts, stack).run()
-
-
 class Trial:
-    def __init__(self, seed, folder, has_mounts, stack):
-        self.seed, self.folder = seed, folder
-        self.dice = dice = random.Random(seed)
-        self.faults = set()
-        self.watch = stack.enter_context(closing(Watch()))
-        self.model = Model(dice, self.watch.reached)
+    """One run, all drawn from its seed. A kind sets its `model` in `prepare`, and judges in `play`."""
+
+    def __init__(self, seed, folder, abilities, stack):
+        self.seed, self.folder, self.abilities, self.stack = seed, folder, abilities, stack
+        self.dice = random.Random(seed)
+        self.faults, self.violations, self.tracebacks, self.story = set(), [], [], []
+        self.told = ""  # This is all that the commands have shown to the user.
         self.project = Project(folder)
-        self.disk = None
-        self.flags = self._draw_flags()
-        self.is_cold = dice.random() < 0.03
-        self.resumes = dice.random() < 0.25
-        self.plan = []
-        if dice.random() < 0.35:
-            self._plan_signals()
-        if dice.random() < 0.15:
-            name = dice.choice(("stdout", "stdout", "stderr"))
-            self._plan(f"closed {name}", self._moment(), partial(self.watch.stop_reading, name))
-        if dice.random() < 0.25:
-            self._plan_full_disk(has_mounts, stack)
-        self.project.write(RED)
-        if dice.random() < 0.3:
-            self.project.commit()
+        self.watch = stack.enter_context(closing(Watch()))  # This follows the next command.
+        self.model, self.disk, self.is_cold = (), None, False
+        self._own = machine.children()
+
+    def prepare(self):
+        raise NotImplementedError
+
+    def play(self):
+        """Runs the commands, notes their violations, and returns the ending of the first."""
+        raise NotImplementedError
 
     def run(self):
-        own = machine.children()
+        self.prepare()
+        if self.abilities.bubblewrap and random.Random(f"box {self.seed}").random() < _SHARE_IN_BUBBLEWRAP:
+            self.faults.add("bubblewrap")
+            self.story.append("in bubblewrap")
+            self.project.env["AGENT_SANDBOX__BACKEND"] = "bubblewrap"
+        ending = self.play()
+        self._judge_strays()
+        story = "\n".join(self.story)
+        return Outcome(self.seed, ending, self.faults, self.violations, story, self.tracebacks)
+
+    def reached(self, event):
+        self.watch.reached(event)
+
+    def _turn(self, *arguments, kinds=judge.OF_ANY_PROJECT, leaves_survivors=False, **how):
+        """Runs `run` or `resume`. What outlives a kill is ended, unless the next command is to do that."""
+        ran = self._command(*arguments, **how)
+        if not ran.was_killed:
+            self._judge_strays()
+            self.violations += judge.violations(ran, kinds)
+        elif not leaves_survivors:
+            machine.end_strays(self._own)
+        return ran
+
+    def _command(self, *arguments, redirect=""):
+        """Runs any command, with the faults that have been planned. `redirect` is in the shell's words."""
         with ScriptedServer(self.model) as server:
-            in_time, exit_code = self._follow({**self.project.env, "AGENT_BASE_URL": server.url})
+            environment = {**self.project.env, "AGENT_BASE_URL": server.url}
+            in_time, exit_code = self._follow(arguments, environment, redirect)
         if self.disk:
             machine.make_room(self.disk)
-        faults = self.faults | self.model.faults
-        ran = judge.Ran(exit_code, self.flags, self.watch, faults, self.project, self.folder)
-        violations = [] if in_time else [("hang", f"still going after {PATIENCE} s")]
-        violations += [("stray process", each) for each in machine.end_strays(own)]
-        violations += [("request refused", each) for each in server.rejections]
-        violations += judge.violations(ran)
-        if self.resumes and ran.session:
-            faults.add("resumed afterwards")
-            violations += judge.resume(ran)
-        story = [
-            " ".join(self.flags),
-            *self.plan,
-            f"exit {exit_code}",
-            ran.stdout[-1500:],
-            ran.stderr[-5000:],
-        ]
-        return Outcome(self.seed, ran.ending, faults, violations, "\n".join(story), ran.tracebacks)
+        ran = judge.Ran(exit_code, arguments[2:], self.watch, self.faults, self.project, self.folder)
+        self.watch = self.stack.enter_context(closing(Watch()))
+        self.told += ran.stdout + ran.stderr
+        heading = f"$ agent {' '.join(arguments)} {redirect}\n{ran.ending} after {ran.watch.duration:.1f} s"
+        self.story += [heading, ran.stdout[-1500:], ran.stderr[-5000:]]
+        self.tracebacks += ran.tracebacks
+        self._note("hang", [] if in_time else [f"{arguments[0]} is still going after {PATIENCE} s"])
+        self._note("request refused", server.rejections)
+        self._note("traceback or exit 1", judge.crashes(ran))
+        return ran
 
-    def _follow(self, environment):
-        arguments, root = ["run", "Mend add.", *self.flags], self.project.root
-        if self.is_cold:
+    def _follow(self, arguments, environment, redirect):
+        root = self.project.root
+        if self.is_cold or redirect:
             self.faults.add("cold start")
-            (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out_end, "stderr": err_end}
-            command = subprocess.Popen([AGENT, *arguments], env=environment, cwd=root, **streams)
-            os.close(out_end)
-            os.close(err_end)
+            shell = ["sh", "-c", f'exec "$@" {redirect}', "sh"] if redirect else []
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            command = subprocess.Popen([*shell, AGENT, *arguments], env=environment, cwd=root, **streams)
         else:
-            command = Warm(arguments, environment, root)
-            out, err = command.stdout, command.stderr
-        while not machine.minds_signals(command.pid):
-            time.sleep(0.001)
-        return self.watch.follow(command.pid, out, err), command.wait(PATIENCE)
+            command = WarmProcess(arguments, environment, root)
+        with command:
+            # The watcher closes these, sometimes early, to play a reader that goes away.
+            out, err = os.dup(command.stdout.fileno()), os.dup(command.stderr.fileno())
+            command.stdout.close()
+            command.stderr.close()
+            while not machine.minds_signals(command.pid):
+                time.sleep(0.001)
+            return self.watch.follow(command.pid, out, err), command.wait(PATIENCE)
 
-    def _draw_flags(self):
-        dice = self.dice
-        flags = [
-            "-m",
-            dice.choice(WIRE_MODELS),
-            "--verify",
-            UNITTEST if dice.random() < 0.25 else _CHEAP_CHECK,
-        ]
-        flags += ["--test-edits", "strict", "--set", "jobs.enabled=true"]
-        flags += ["--set", "limits.command_timeout=10"]  # a garbled call may lose its own
-        flags += ["--set", "model.idle_timeout=0.4", "--set", "model.max_attempts=3"]
-        flags += [*dice.choice(((), ("--json",), ("--jsonl",))), *dice.choice(_EXTRA_FLAGS)]
-        return flags + ["--timeout", f"{dice.uniform(0.01, 0.4):.2f}"] * (dice.random() < 0.06)
+    def _note(self, kind, details):
+        self.violations += [(kind, detail) for detail in details]
+
+    def _judge_strays(self, **patience):
+        self._note("stray process", machine.end_strays(self._own, **patience))
 
     def _moment(self):
         event = self.dice.choice(("start", "request 1", "request 2", "request 3", "claim", "claim"))
@@ -140,29 +127,34 @@ class Trial:
             self.faults.add(fault)
             action()
 
-        self.plan.append(f"{fault}, {moment[1]:.3f} s after {moment[0]}")
+        self.story.append(f"{fault}, {moment[1]:.3f} s after {moment[0]}")
         self.watch.at(*moment, act)
+
+    def _plan_kill(self):
+        self._plan("kill -9", self._moment(), partial(self.watch.send, signal.SIGKILL))
 
     def _plan_signals(self):
         dice = self.dice
         event, delay = ("last line", dice.random() * 0.01) if dice.random() < 0.15 else self._moment()
-        self._plan("signal", (event, delay), partial(self.watch.send, dice.choice(_SIGNALS)))
+        self._plan("signal", (event, delay), partial(self.watch.send, dice.choice(SIGNALS)))
         if dice.random() < 0.4:
             delay += dice.random() * dice.choice((0, 0.003, 0.05))
-            self._plan("second signal", (event, delay), partial(self.watch.send, dice.choice(_SIGNALS)))
+            self._plan("second signal", (event, delay), partial(self.watch.send, dice.choice(SIGNALS)))
 
-    def _plan_full_disk(self, has_mounts, stack):
-        place, moment = self.dice.choice([*_DISKS, "file size limit"]), self._moment()
+    def _plan_full_disk(self, places=_DISKS):
+        place, moment = self.dice.choice([*places, "file size limit"]), self._moment()
         pages = self.dice.choice((0, 0, 0, 1, 2, 5, 12))
-        if not (has_mounts and place in _DISKS):
+        if not (self.abilities.mounts and place in _DISKS):
             self._plan("file size limit", moment, partial(self._limit_files, pages * 2000))
             return
         self.disk = self.folder / _DISKS[place]
-        stack.enter_context(machine.own_disk(self.disk))
+        self.stack.enter_context(machine.own_disk(self.disk))
         if place == "whole disk":
             self.project = Project(self.folder)
         self._plan(f"full {place}", moment, partial(machine.fill, self.disk, pages))
 
     def _limit_files(self, size):
-        with suppress(ProcessLookupError):
-            resource.prlimit(self.watch.pid, resource.RLIMIT_FSIZE, (size, size))
+        # The command only watches. Its child does the work, and writes the files.
+        for pid in (self.watch.pid, *machine.children(self.watch.pid)):
+            with suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, size))

@@ -1,13 +1,17 @@
 """Follows one started command to its end, and does things to it at chosen moments."""
 
+import math
 import os
 import queue
+import re
 import select
 import signal
 import time
+from collections import Counter
 from contextlib import suppress
 
 PATIENCE = 90
+_COUNTED_EVENT = re.compile(rb'^{"type":"(attempt_end|set_aside|handover|check)"', re.MULTILINE)
 
 
 class Watch:
@@ -18,6 +22,7 @@ class Watch:
         self.closed = set()
         self.signals = set()
         self.pid = 0
+        self.first_signal = self.duration = math.inf  # These are in seconds from the start.
         self._waiting = []
         self._due = []
         self._reached = queue.SimpleQueue()
@@ -36,6 +41,7 @@ class Watch:
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(self._process, number)
             self.signals.add(number)
+            self.first_signal = min(self.first_signal, time.monotonic() - self._started)
 
     def stop_reading(self, name):
         if name in self._pipes:
@@ -44,9 +50,9 @@ class Watch:
 
     def follow(self, pid, stdout, stderr):
         """Returns whether it ended, and let go of its output, in time. If not, it is killed."""
-        self.pid, self._process = pid, os.pidfd_open(pid)
+        self.pid, self._process, self._started = pid, os.pidfd_open(pid), time.monotonic()
         self._pipes = {"stdout": stdout, "stderr": stderr}
-        deadline, running = time.monotonic() + PATIENCE, [self._process]
+        deadline, running = self._started + PATIENCE, [self._process]
         self.reached("start")
         while (running or self._pipes) and (now := time.monotonic()) < deadline:
             wake = min([deadline, *(when for when, _ in self._due)])
@@ -57,6 +63,7 @@ class Watch:
             self._read(ready)
             if running:
                 self._act()
+        self.duration = time.monotonic() - self._started
         in_time = not (running or self._pipes)
         if running:
             self.send(signal.SIGKILL)
@@ -76,8 +83,12 @@ class Watch:
             self.output[name] += (data := os.read(pipe, 1 << 16))
             if not data:
                 os.close(self._pipes.pop(name))
-            elif name == "stderr" and b"AGENT_RESULT" in data:
+            elif name == "stderr" and (b"AGENT_RESULT" in data or b"AGENT_BATCH" in data):
                 self.reached("last line")
+            elif name == "stdout":
+                for kind, count in Counter(_COUNTED_EVENT.findall(self.output[name])).items():
+                    for number in range(1, count + 1):
+                        self.reached(f"{kind.decode()} {number}")
 
     def _act(self):
         while not self._reached.empty():

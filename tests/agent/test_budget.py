@@ -1,26 +1,26 @@
 import asyncio
 import itertools
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latchwork.agent.budget import Budget, Need, TokenPool
-from latchwork.agent.endpoint import Endpoint
-from latchwork.agent.sender import Sender
+from latchwork.agent.budget import Budget, RequestEstimate, TokenPool
+from latchwork.agent.model_client import ModelClient
 from latchwork.config.settings import ModelSettings
-from latchwork.errors import AgentError, Ending
-from latchwork.events import CapChanged
-from latchwork.masking import Masker
-from latchwork.messages import Reply, Request, Usage, UserMessage
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.core.events import CostCapEvent
+from latchwork.core.messages import BilledUsage, Reply, Request, Usage, UserMessage
 from latchwork.providers.base import ProviderError
-from latchwork.providers.choose import choose_model
+from latchwork.providers.factory import ModelHandle
+from latchwork.providers.resolve import resolve_model
 from latchwork.session.journal import FILE_NAME
 from latchwork.session.ledger import Ledger
 from latchwork.session.session import Session
+from latchwork.utils.masking import Masker
 
 KINDS = ("input", "output", "cache_read", "cache_write")
 
@@ -61,7 +61,7 @@ class Server:
         for _ in range(act.delay):
             await asyncio.sleep(0)
         if act.outcome == "refused":
-            raise ProviderError(Ending.RATE_LIMITED, "later", retryable=True, retry_after=0)
+            raise ProviderError(ExitReason.RATE_LIMITED, "later", retryable=True, retry_after=1e-6)
         prompt = sum(
             each.usage.output_tokens if isinstance(each, Reply) else len(each.text) // 2
             for each in request.messages
@@ -77,37 +77,43 @@ class Server:
         if act.outcome == "cancelled":
             raise asyncio.CancelledError
         how = {"lost": True} if act.outcome == "lost" else {"usage": usage}
-        raise ProviderError(Ending.PROVIDER, "broke", retryable=True, retry_after=0, **how)
+        raise ProviderError(ExitReason.PROVIDER, "broke", retryable=True, retry_after=1e-6, **how)
 
 
-def endpoint(name="main", prices=None, limit=None):
+def handle(name="main", prices=None, limit=None):
     given = ModelSettings(
         name=f"ollama/{name}",
         price=prices or dict.fromkeys(KINDS, 1),
         max_output_tokens=limit,
         max_attempts=2,
     )
-    return Endpoint(choose_model(given, {}), given)
+    return ModelHandle(resolve_model(given, {}), given)
 
 
-async def converse(sender, sizes):
+async def converse(client, sizes):
     messages = ()
     with suppress(AgentError, asyncio.CancelledError):
         for size in sizes:
             messages += (UserMessage("x" * size),)
-            messages += (await sender.send(Request("", messages)),)
+            messages += (await client.send(Request("", messages)),)
 
 
 async def run_agents(session, main, outer, agents):
     settled = asyncio.Event()
     pools = [TokenPool(limit) for limit, _ in agents]
-    senders = [
-        Sender(main, Budget(session.ledger, [pool, outer], session.emit, settled), session.emit)
+    clients = [
+        ModelClient(
+            main,
+            Budget(session.ledger, [pool, outer], session.emit, settled),
+            session.conversation,
+            lambda _client: None,
+            session.emit,
+        )
         for pool in pools
     ]
     work = [
-        asyncio.create_task(converse(sender, sizes))
-        for sender, (_, sizes) in zip(senders, agents, strict=True)
+        asyncio.create_task(converse(client, sizes))
+        for client, (_, sizes) in zip(clients, agents, strict=True)
     ]
     done, waiting = await asyncio.wait(work, timeout=30)
     assert not waiting
@@ -128,14 +134,14 @@ def test_no_cap_is_passed_and_the_totals_are_the_sum_of_the_requests(
     tmp_path, acts, models, agents, tokens, cap
 ):
     bills, script, outer = [], itertools.cycle(acts), TokenPool(tokens)
-    main, main.fallback = endpoint("main", *models[0]), endpoint("spare", *models[1])
+    main, main.fallback = handle("main", *models[0]), handle("spare", *models[1])
     main.model, main.fallback.model = (Server(script, prices, bills) for prices, _ in models)
     (tmp_path / FILE_NAME).unlink(missing_ok=True)
     with closing(Session(tmp_path)) as session:
         shown = []
         session.open(tmp_path, shown.append, Masker({}))
         if cap:
-            session.emit(CapChanged(cap, None, None, lifts_stop=False))
+            session.emit(CostCapEvent(cap, None, None, lifts_stop=False))
         pools = asyncio.run(run_agents(session, main, outer, agents))
     ledger = session.ledger
 
@@ -166,39 +172,122 @@ async def started(work):
 
 @pytest.mark.anyio
 async def test_several_needs_are_reserved_all_or_none():
-    [budget], need = budgets([TokenPool(1000)]), Need(endpoint(), 400)
+    [budget], need = budgets([TokenPool(1000)]), RequestEstimate(handle(), 400)
     with pytest.raises(AgentError, match="tokens used"):
-        await budget.reserve(need, need, need)
+        await budget.reserve_together([need] * 3)
     assert not budget.ledger.open
-    assert [each.output_limit for each in await budget.reserve(need, need)] == [100, 100]
+    assert [each.output_limit for each in await budget.reserve_together([need] * 2)] == [100, 100]
 
 
 @pytest.mark.anyio
 async def test_a_request_waits_for_room_that_another_may_give_back():
-    shared, need = TokenPool(1000), Need(endpoint(), 100)
+    shared, need = TokenPool(1000), RequestEstimate(handle(), 100)
     first, second = budgets([shared], [shared])
-    [held] = await first.reserve(need)
+    held = await first.reserve(need)
     waiting = await started(second.reserve(need))
     assert not waiting.done()
     first.settle(held, Usage(100, 50))
-    assert (await waiting)[0].output_limit == 750
+    assert (await waiting).output_limit == 750
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(("own", "shared", "limit"), [(1000, 10**6, None), (10**6, 5000, 900)])
 async def test_a_request_does_not_wait_where_that_would_gain_it_nothing(own, shared, limit):
-    pool, need = TokenPool(shared), Need(endpoint(limit=limit), 100)
+    pool, need = TokenPool(shared), RequestEstimate(handle(limit=limit), 100)
     first, second = budgets([pool], [TokenPool(own), pool])
     await first.reserve(need)
-    assert (await started(second.reserve(need))).result()[0].output_limit == 900
+    assert (await started(second.reserve(need))).result().output_limit == 900
 
 
 @pytest.mark.anyio
 async def test_a_reply_cut_by_anothers_reservation_waits_for_it_and_does_not_end_the_turn():
-    shared, need = TokenPool(82_000), Need(endpoint(limit=64_000), 0)
+    shared, need = TokenPool(100_000), RequestEstimate(handle(limit=64_000), 0)
     first, second = budgets([shared], [shared])
-    [large], [rest] = await first.reserve(need), await second.reserve(need)
-    second.settle(rest, Usage(0, 1000), cut=True)
+    large, rest = await first.reserve(need), await second.reserve(need)
+    second.settle(rest, Usage(0, 18_000), cut=True)
     waiting = await started(second.reserve(need))
     first.release(large)
-    assert (await waiting)[0].output_limit == 64_000
+    assert (await waiting).output_limit == 61_500
+
+
+def priced(name, cap, **settings):
+    """A budget under this money cap, and a request of a thousand tokens to a listed model."""
+    given = ModelSettings(name=name, base_url="http://127.0.0.1:1", **settings)
+    [budget] = budgets([TokenPool(10**7)])
+    budget.ledger.cap = Decimal(cap)
+    return budget, RequestEstimate(ModelHandle(resolve_model(given, {}), given), 1000)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("name", "cap", "limit"),
+    [
+        ("anthropic/claude-sonnet-5-6", "9", 128_000),
+        ("anthropic/claude-sonnet-5-6", "1", 74_812),
+        ("openai/gpt-6.2-sol", "9", None),
+        ("openai/gpt-6.2-sol", "1", 74_812),
+        ("openai/gpt-6.2-sol", "0.1", 9750),
+        ("gemini/gemini-4-argon", "1", None),
+    ],
+)
+async def test_a_cap_lowers_the_output_limit_only_as_far_as_it_must(name, cap, limit):
+    budget, need = priced(name, cap)
+    assert (await budget.reserve(need)).output_limit == limit
+    assert budget.ledger.committed <= Decimal(cap)
+
+
+@pytest.mark.anyio
+async def test_a_lost_reply_leaves_room_to_ask_again():
+    budget, need = priced("anthropic/claude-sonnet-5-6", "1")
+    budget.settle(await budget.reserve(need), Usage(1000), lost=True)
+    assert (await budget.reserve(need)).output_limit > 16_384
+
+
+@pytest.mark.anyio
+async def test_a_reply_cut_far_below_its_limit_was_not_cut_by_the_cap():
+    budget, need = priced("anthropic/claude-sonnet-5-6", "1")
+    other = await budget.reserve(need)
+    lowered = await budget.reserve(need)
+    budget.settle(lowered, Usage(1000, 4096), cut=True)
+    budget.settle(other, Usage(1000, other.output_limit))
+    assert (await budget.reserve(need)).output_limit < lowered.output_limit
+
+
+@pytest.mark.anyio
+async def test_children_at_work_get_equal_shares_at_once():
+    parent, need = priced("anthropic/claude-sonnet-5-6", "2")
+    with ExitStack() as at_work:
+        for _ in range(4):
+            at_work.enter_context(parent.child_at_work())
+        children = [parent.for_child(10**6, parent.ledger.apply) for _ in range(4)]
+        taken = [(await started(child.reserve(need))).result() for child in children]
+    assert [each.output_limit for each in taken] == [37_452] * 4
+
+
+@pytest.mark.anyio
+async def test_a_reported_cost_is_spent_and_raises_the_next_reservation():
+    budget, need = priced("openrouter/anthropic/claude-sonnet-5.5", "1", max_output_tokens=1000)
+    budget.settle(await budget.reserve(need), BilledUsage(1000, 1000, cost=Decimal("0.05")))
+    await budget.reserve(need)
+    assert (budget.ledger.spent, budget.ledger.reserved) == (Decimal("0.05"), Decimal("0.05"))
+
+
+@pytest.mark.anyio
+async def test_a_write_to_the_long_cache_is_reserved_and_charged_at_twice_the_input_rate():
+    budget, need = priced("anthropic/claude-sonnet-5-6", "1", max_output_tokens=100)
+    reservation = await budget.reserve(replace(need, long_cache=True))
+    assert budget.ledger.reserved == Decimal("0.005")
+    budget.settle(reservation, Usage(0, 100, cache_write_tokens=1000))
+    assert budget.ledger.spent == Decimal("0.005")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("used_by_parent", "used_by_child"), [(950, 0), (0, 950)])
+async def test_a_childs_cap_is_told_from_its_parents_even_if_they_are_equal(used_by_parent, used_by_child):
+    [parent] = budgets([TokenPool(1000, used=used_by_parent)])
+    child = parent.for_child(1000, parent.ledger.apply)
+    child.pools[-1].used = used_by_child
+    with pytest.raises(AgentError) as raised:
+        await child.reserve(RequestEstimate(handle(), 100))
+    assert child.is_exhausted_by(raised.value)
+    assert parent.is_exhausted_by(raised.value) == bool(used_by_parent)

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from latchwork.config.given import Flag, Given
-from latchwork.config.layers import load_config
-from latchwork.errors import AgentError, Ending
+from latchwork.config.loader import load_config
+from latchwork.config.overrides import ConfigOverrides, Flag
+from latchwork.core.errors import AgentError, ExitReason
 
 
 class Place:
@@ -28,14 +28,16 @@ class Place:
     def project(self, text, name="agent.toml"):
         return self.write(f"repo/{name}", text)
 
-    def load(self, *sets, env=None, flags=None, earlier=None, earlier_trusted=True, **given):
+    def load(self, *sets, env=None, flags=None, saved=None, saved_is_trusted=True, **options):
         flags = {key: Flag("--flag", value) for key, value in (flags or {}).items()}
-        return load_config(self.workspace, Given(flags, sets, **given), env or {}, earlier, earlier_trusted)
+        return load_config(
+            self.workspace, ConfigOverrides(flags, sets, **options), env or {}, saved, saved_is_trusted
+        )
 
-    def refusal(self, *sets, ending=Ending.CONFIG, **options):
+    def refusal(self, *sets, ending=ExitReason.CONFIG, **options):
         with pytest.raises(AgentError) as caught:
             self.load(*sets, **options)
-        assert caught.value.ending is ending
+        assert caught.value.reason is ending
         return caught.value
 
 

@@ -1,7 +1,10 @@
+import hashlib
+import json
 import os
 
 import pytest
 
+from latchwork.config import trust
 from latchwork.config.files import MAX_BYTES
 
 SAMPLE = '[tests]\ncommand = "tést"\n'
@@ -12,16 +15,61 @@ SAMPLE = '[tests]\ncommand = "tést"\n'
     [
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.encode("utf-16"),
-        SAMPLE.encode("cp1252"),
+        SAMPLE.encode("utf-16-le"),
+        SAMPLE.encode("utf-16-be"),
+        SAMPLE.encode("utf-32"),
         SAMPLE.replace("\n", "\r\n").encode(),
+        SAMPLE.replace("\n", "\r").encode(),
         SAMPLE.rstrip().encode(),
     ],
-    ids=["bom", "utf-16", "cp1252", "crlf", "no final newline"],
+    ids=["bom", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "crlf", "cr", "no final newline"],
 )
-def test_a_file_loads_however_it_was_saved_and_is_not_rewritten(place, data):
+def test_a_unicode_file_loads_however_it_was_saved_and_is_not_rewritten(place, data):
     path = place.project(data)
-    assert place.load().settings.tests.command == ("tést",)
+    config = place.load()
+    assert (config.settings.tests.command, config.warnings) == (("tést",), ())
     assert path.read_bytes() == data
+
+
+# Each is the bytes of a value, the text that they have always given, and the warning's words.
+NOT_UNICODE = [
+    (b"t\xe9st \x80\x81", "tést €\x81", "Windows-1252"),
+    (b"t\xc3\xa9st \xff", "tést \ufffd", "UTF-8 with the invalid bytes replaced"),
+]
+
+
+@pytest.mark.parametrize(("value", "text", "read_as"), NOT_UNICODE)
+def test_a_file_that_is_not_unicode_keeps_its_values_and_gets_a_warning(place, value, text, read_as):
+    data = b"tests.command = '%s'\r\n" % value
+    path = place.user(data)
+    config = place.load()
+    assert config.settings.tests.command == (text,)
+    [warning] = config.warnings
+    assert warning.startswith(f"{path} is not valid Unicode and was read as {read_as}")
+    assert warning.endswith("save it as UTF-8")
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(("value", "text", "read_as"), NOT_UNICODE)
+def test_stored_trust_in_a_file_that_is_not_unicode_stays_valid(place, value, text, read_as):
+    path = place.project(b"hooks.turn_end = '%s'\r\n" % value)
+    text_hash = hashlib.sha256(f"hooks.turn_end = '{text}'\n".encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([[str(path), text_hash]]).encode()).hexdigest()
+    trust.store(trust.Fingerprint((path,), digest))
+    assert place.load().trusted
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("agent.toml", b"# caf\xe9\nlimits.timeout = 5"),
+        ("pyproject.toml", b"project.name = 'caf\xe9'\ntool.agent.limits.timeout = 5"),
+    ],
+)
+def test_bytes_that_cannot_change_a_setting_get_no_warning(place, name, data):
+    place.project(data, name)
+    config = place.load()
+    assert (config.settings.limits.timeout, config.warnings) == (5, ())
 
 
 BAD_FILES = {

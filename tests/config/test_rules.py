@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latchwork.config.rules import Explained, Rule, parse_rule
-from latchwork.errors import Ending
+from latchwork.core.errors import ExitReason
 from scripts import generate
 
 TABLE = "permissions.deny = ['job', {rule = 'Web_Fetch', reason = 'Stay offline.'}]"
@@ -42,7 +42,7 @@ def test_a_bad_rule_is_an_error_that_names_the_file_and_the_item(place, rule, pr
 
 
 def test_a_bad_rule_in_a_flag_is_a_usage_error(place):
-    assert "names no tool" in place.refusal(flags={"permissions.allow": ["x"]}, ending=Ending.USAGE).cause
+    assert "names no tool" in place.refusal(flags={"permissions.allow": ["x"]}, ending=ExitReason.USAGE).cause
 
 
 def test_deny_rules_add_up_across_layers_and_turns(place):
@@ -52,7 +52,7 @@ def test_deny_rules_add_up_across_layers_and_turns(place):
     rules = ("job", Explained(rule="web_fetch", reason="Stay offline."), "search", "run_command(a, b)")
     assert first.settings.permissions.deny == rules
     user.unlink()
-    assert place.load(earlier=json.loads(json.dumps(first.remembered()))).settings.permissions.deny == rules
+    assert place.load(saved=json.loads(json.dumps(first.remembered()))).settings.permissions.deny == rules
 
 
 def test_an_untrusted_project_cannot_allow(place):

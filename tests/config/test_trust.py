@@ -1,6 +1,7 @@
 import pytest
 
-from latchwork.cli.config_commands import trust_project
+from latchwork.cli.commands.config import trust_project
+from latchwork.cli.process import CliContext
 
 ENDPOINT = 'model.base_url = "http://localhost:1"\n'
 
@@ -66,7 +67,7 @@ def test_an_untrusted_project_does_not_choose_who_gets_the_key(place):
 @pytest.mark.parametrize(("name", "text"), [("agent.toml", ENDPOINT + "# changed"), (".mcp.json", "{}")])
 def test_stored_trust_lapses_when_the_config_changes(place, name, text):
     place.project(ENDPOINT)
-    trust_project(place.workspace)
+    trust_project(CliContext(), place.workspace)
     assert place.load().trusted
     place.project(text, name)
     place.refusal()
@@ -74,7 +75,7 @@ def test_stored_trust_lapses_when_the_config_changes(place, name, text):
 
 def test_only_our_table_counts_in_pyproject(place):
     place.project(f"[tool.agent]\n{ENDPOINT}", "pyproject.toml")
-    trust_project(place.workspace)
+    trust_project(CliContext(), place.workspace)
     place.project(f"[project]\nversion = '2'\n[tool.agent]\n{ENDPOINT}", "pyproject.toml")
     assert place.load().trusted
     place.project(f"[tool.agent]\n{ENDPOINT}limits.timeout = 5", "pyproject.toml")
@@ -83,7 +84,7 @@ def test_only_our_table_counts_in_pyproject(place):
 
 def test_trust_covers_the_projects_folders_but_not_a_copy(place):
     place.project(ENDPOINT)
-    trust_project(place.workspace)
+    trust_project(CliContext(), place.workspace)
     place.workspace = place.project("", "inner/file").parent
     assert place.load().trusted
     place.workspace = place.write("copy/agent.toml", ENDPOINT).parent

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from latchwork import __version__
-from latchwork.errors import Ending
+from latchwork.core.errors import ExitReason
 from tests.support.command import AGENT
-from tests.support.server import ScriptedServer, say
+from tests.support.server import ScriptedServer, call, say
 
 
 @pytest.mark.parametrize("flag", ["--version", "--help"])
@@ -26,6 +26,8 @@ def test_a_plain_run_imports_no_extension_and_offers_none(project):
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert (ran.exit_code, "httpx" in imported) == (0, True)
     assert not imported & {"latchwork.extensions", "mcp", "yaml", "jsonschema", "bs4", "rich", "genai_prices"}
+    assert not imported & {"markdown_it", "regress"}
+    assert "jinja2" not in imported
     assert len(ran.requests[0].tool_names) == 8
 
 
@@ -41,7 +43,7 @@ def test_the_shell_can_complete_a_flag(project):
 
 def test_codes_lists_every_ending_with_a_status_of_its_own(project):
     rows = json.loads(project.agent("codes", "--json").stdout)
-    assert len({row["exit_code"] for row in rows}) == len(rows) == len(Ending) + 1
+    assert len({row["exit_code"] for row in rows}) == len(rows) == len(ExitReason) + 1
     assert "  30  AGENT_E_CHECK_FAILED" in project.agent("codes").stdout
 
 
@@ -62,7 +64,7 @@ def test_a_bad_file_or_variable_is_a_config_error_before_any_request(project):
     assert all(word in ran.stderr for word in ("agent.toml", "limits.max_iteration", "max_iterations"))
 
 
-def test_a_strangers_config_or_dotenv_cannot_redirect_requests(project):
+def test_an_untrusted_config_or_dotenv_cannot_redirect_requests(project):
     with ScriptedServer([say("Trusted.")]) as other:
         project.write({".env": f"AGENT_BASE_URL={other.url}\n"}).run([say("Done.")]).ended()
         project.write({"agent.toml": f'[model]\nbase_url = "{other.url}"\n'})
@@ -76,5 +78,30 @@ def test_a_strangers_config_or_dotenv_cannot_redirect_requests(project):
         project.run([], env={"AGENT_BASE_URL": None}).ended("CONFIG")
 
 
+def test_an_error_follows_the_parsed_flags_and_not_a_value_that_looks_like_one(project):
+    assert project.run([], "--verify", "--json", "--max-iterations", "0").stdout == ""
+    assert project.run([], "--json", "--max-iterations", "0").json["exit_code"] != 0
+
+
 def test_no_command_is_a_usage_error(project):
     assert project.agent().ended("USAGE").next_steps == ["agent --help"]
+
+
+def test_a_prompt_that_starts_with_a_dash_is_told_how_to_be_given(project):
+    refused = project.run([], prompt="- tidy the notes\n- then stop").ended("USAGE")
+    assert "put -- before it" in refused.next_steps[0]
+    ran = project.agent("run", "--", "- tidy the notes", script=[say("Done.")]).ended()
+    assert "- tidy the notes" in json.dumps(ran.requests[0].body)
+
+
+def test_the_projects_pythonpath_does_not_replace_our_imports(project):
+    project.write({"calendar.py": "raise SystemExit(9)\n", "json.py": "raise SystemExit(9)\n"})
+    script = [call("run_command", command="echo path=$PYTHONPATH"), say("Done.")]
+    ran = project.run(script, env={"PYTHONPATH": "."}, program=(AGENT,)).ended()
+    assert "path=." in json.dumps(ran.requests[-1].body)
+
+
+def test_a_secret_in_the_check_is_masked_in_the_progress_line(project):
+    secret = "made-up-9f8e7d6c5b4a"
+    ran = project.run([say("Done.")], "--verify", f"SEED={secret} true", env={"DEMO_TOKEN": secret}).ended()
+    assert "running SEED=" in ran.stderr and secret not in ran.stderr

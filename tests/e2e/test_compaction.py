@@ -95,3 +95,15 @@ def test_a_server_whose_count_stands_still_is_suspected_of_truncating(project):
 def test_a_fallback_that_counts_fewer_tokens_is_not_suspected_of_truncating(project):
     script = [calls(shell("true"), usage=(4000, 5)), http_error(402), calls(finish(), usage=(3000, 5))]
     assert "truncate" not in project.run(script, "--fallback-model", "openai-compatible/spare").ended().stderr
+
+
+def test_a_folders_instructions_are_kept_unless_they_would_fill_the_window(project):
+    project.write({"a/AGENTS.md": "Round half up.", "b/AGENTS.md": "A long rule. " * 2500})
+
+    def step(number):
+        return chatty(number) if number else shell("ls a b")
+
+    ran = project.run(working(step, 36), *WINDOW, "--jsonl").ended()
+    assert "summary" in compactions(ran)
+    assert ran.requests[-1].raw.count(b"Round half up.") == 1
+    assert b"instructions for b/ are too long" in ran.requests[-1].raw

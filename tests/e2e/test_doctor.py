@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from latchwork.errors import Ending
+from latchwork.core.errors import ExitReason
 
 KEY = "sk-0123456789abcdefXYZ"
 NAMES = ["config", "key", "endpoint", "model", "git", "sandbox", "check"]
@@ -64,13 +64,13 @@ def test_a_server_with_no_list_is_no_failure(project):
 def test_a_refused_key_is_not_shown_and_later_failures_are_still_found(project, server):
     server.answer = 401, {"error": {"message": f"bad key {KEY}"}}
     code, failed = examine(project, "--set", "tests.command=CI=1 no-such-runner -q", env=server.env)
-    assert (code, list(failed)) == (Ending.AUTH.exit_code, ["key", "check"])
-    assert failed["check"]["code"] == Ending.CHECK_UNAVAILABLE.code
+    assert (code, list(failed)) == (ExitReason.AUTH.exit_code, ["key", "check"])
+    assert failed["check"]["code"] == ExitReason.CHECK_UNAVAILABLE.code
 
 
 def test_a_misspelt_model_gets_the_nearest_name(project, server):
     code, failed = examine(project, "--model", "openai-compatible/scirpted", env=server.env)
-    assert (code, list(failed)) == (Ending.REQUEST_REJECTED.exit_code, ["model"])
+    assert (code, list(failed)) == (ExitReason.REQUEST_REJECTED.exit_code, ["model"])
     assert "openai-compatible/scripted" in failed["model"]["next_steps"][0]
 
 
@@ -79,10 +79,23 @@ def test_a_closed_port_a_missing_git_and_an_impossible_sandbox_are_all_named(pro
         closed.bind(("127.0.0.1", 0))
         env = {"AGENT_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}", "PATH": str(project.outside)}
         code, failed = examine(project, "--set", f"sandbox.backend={FOREIGN_BACKEND}", env=env)
-    assert (code, list(failed)) == (Ending.UNREACHABLE.exit_code, ["endpoint", "git", "sandbox"])
+    assert (code, list(failed)) == (ExitReason.UNREACHABLE.exit_code, ["endpoint", "git", "sandbox"])
 
 
 def test_a_broken_config_is_named(project):
     code, failed = examine(project.write({"agent.toml": "[limits]\nmax_iteration = 3\n"}))
-    assert (code, list(failed)) == (Ending.CONFIG.exit_code, ["config"])
+    assert (code, list(failed)) == (ExitReason.CONFIG.exit_code, ["config"])
     assert "max_iteration" in failed["config"]["detail"]
+
+
+def test_the_doctor_and_a_run_miss_the_same_program(project):
+    flags = ("--set", "tests.command=CI=1 no-such-runner -q")
+    _, failed = examine(project, *flags)
+    ran = project.run([], *flags, "--json").ended("CHECK_UNAVAILABLE")
+    assert (ran.json["error"]["cause"], ran.requests) == (failed["check"]["detail"], [])
+
+
+@pytest.mark.parametrize(("model", "part"), [("openai-compatible/x", "endpoint"), ("no/such", "model")])
+def test_a_bad_setting_is_blamed_on_its_own_part(project, model, part):
+    code, failed = examine(project, "--model", model, env={"AGENT_BASE_URL": ""})
+    assert (code, list(failed)) == (ExitReason.CONFIG.exit_code, [part])

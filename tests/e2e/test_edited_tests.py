@@ -30,19 +30,18 @@ def test_the_model_gets_one_chance_to_do_it_properly(project):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM])
-def test_a_signal_while_the_originals_run_loses_neither_version(project, sent):
+def test_a_signal_while_the_originals_run_leaves_the_work_in_place(project, sent):
     gate = Gate(project.outside)
     check = f"grep -q -e -1 test_calc.py || {{ echo > {gate.path}; sleep 600; }}"
     with project.write(RED).start(
         "run", "Go.", "--verify", check, "--json", script=[READ, BEND, finish()]
     ) as run:
         gate.wait()
-        assert project.read("test_calc.py") == TEST
+        assert project.read("test_calc.py") == BENT
         run.process.send_signal(sent)
         ran = run.wait()
     if sent == signal.SIGKILL:
         resumed = project.resume("last", [finish()], "--no-verify", "--json").ended()
-        assert "put back test_calc.py" in resumed.stderr
         assert resumed.json["edited_tests"] == ["test_calc.py"]
     else:
         assert ran.ended("TERMINATED").json["edited_tests"] == ["test_calc.py"]

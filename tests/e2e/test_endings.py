@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.command import AGENT, Gate, is_alive
+from tests.support.command import Gate, is_alive
 from tests.support.projects import RED, shell, write
 from tests.support.server import calls, cut, finish, forever, http_error, say, silent
 
@@ -31,7 +31,7 @@ def counting(request):
         ("AUTH", http_error(401), [], 1),
         ("CHECK_UNAVAILABLE", None, ["--verify", "pytset -q"], 0),
         ("CHECK_UNAVAILABLE", finish(), ["--verify", "./missing.sh"], 1),
-        ("RATE_LIMITED", http_error(429), [], 6),
+        ("RATE_LIMITED", http_error(429), ["--set", "model.retry_for=0.2"], 2),
         ("QUOTA", http_error(429, NO_CREDIT), [], 1),
         ("PROVIDER", http_error(500), [], 6),
         ("PROVIDER", cut(say("Half an answer")), ONCE, 1),
@@ -51,13 +51,13 @@ def counting(request):
     ],
 )
 def test_each_ending_has_its_own_code_and_status(project, ending, step, flags, requests):
-    ran = project.run([forever(step)] if step else [], "--json", *flags, program=(AGENT,)).ended(ending)
+    ran = project.run([forever(step)] if step else [], "--json", *flags).ended(ending)
     assert len(ran.requests) == requests
     assert ran.json["error"]["cause"]
 
 
 def test_an_error_is_never_presented_as_the_answer(project):
-    assert project.run([forever(http_error(429))]).ended("RATE_LIMITED").stdout == ""
+    assert project.run([forever(http_error(429))], *ONCE).ended("RATE_LIMITED").stdout == ""
 
 
 def test_a_refused_connection_is_unreachable(project):
@@ -79,7 +79,7 @@ def test_an_unknown_session_is_a_session_error(project):
 
 
 def test_a_bug_of_ours_is_internal_with_its_traceback_in_a_file(project):
-    sabotage = "import latchwork.run.seat as r, latchwork.__main__ as m; r.run_loop = None; m.main()"
+    sabotage = "import latchwork.runtime.agents as r, latchwork.__main__ as m; r.run_loop = None; m.main()"
     ran = project.run([], "--json", program=(sys.executable, "-c", sabotage)).ended("INTERNAL")
     with open(ran.json["error"]["meta"]["traceback"]) as file:  # noqa: PTH123
         assert "Traceback" in file.read()

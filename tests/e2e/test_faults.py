@@ -9,15 +9,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.fuzz.__main__ import TARGETS, load
-from tests.support.command import WIRE_MODELS
+from tests.support.command import WIRE_MODELS, after
+from tests.support.projects import write
 from tests.support.server import call, calls, finish, raw, raw_call
 
 NESTED = {depth: "[" * depth + "]" * depth for depth in (700, 960, 5000)}
-
-
-def after(setup):
-    """The command, in an interpreter that has first run `setup`."""
-    return (sys.executable, "-c", f"{setup}\nfrom latchwork.__main__ import main\nmain()")
 
 
 def test_a_signal_while_the_interpreter_exits_does_not_change_the_exit_status(project):
@@ -26,15 +22,41 @@ def test_a_signal_while_the_interpreter_exits_does_not_change_the_exit_status(pr
     project.agent("run", "--no-such-flag", program=after(f"{late}\nsys.late = Late()")).ended("USAGE")
 
 
+@pytest.mark.parametrize("arguments", [("undo", "last"), ("diff", "last"), ("export", "last", "../export")])
+def test_a_signal_inside_the_event_loop_stops_a_command_that_runs_no_turn(project, arguments):
+    project.run([write("work"), finish()]).ended()
+    in_a_callback = (
+        "import asyncio, signal\n"
+        "from latchwork.session.changes import SessionChanges\n"
+        "async def interrupted(self):\n"
+        "    asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)\n"
+        "    await asyncio.sleep(30)\n"
+        "SessionChanges.file_histories = interrupted"
+    )
+    project.agent(*arguments, setup=in_a_callback).ended("INTERRUPTED")
+    assert project.read("work") == "text\n"
+
+
+def test_a_signal_inside_a_finalizer_is_not_lost(project):
+    in_a_finalizer = (
+        "import signal, time, latchwork.cli.commands.sessions as sessions\n"
+        "class Doomed:\n"
+        "    def __del__(self): signal.raise_signal(signal.SIGINT)\n"
+        "def list_sessions(*_, **__): Doomed(); time.sleep(30)\n"
+        "sessions.list_sessions = list_sessions"
+    )
+    project.agent("sessions", setup=in_a_finalizer).ended("INTERRUPTED")
+
+
 def test_no_room_for_the_first_record_leaves_no_damaged_session(project):
     no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))"
-    project.run([], program=after(no_room)).ended("SESSION")
+    project.run([], setup=no_room).ended("SESSION")
     assert json.loads(project.agent("sessions", "--json").stdout) == []
 
 
 def test_no_room_in_the_temp_folder_is_not_called_a_bug(project):
-    full = "import tempfile\ndef full(**_): raise OSError(28, 'No space left', '/t')\ntempfile.mkdtemp = full"
-    assert "cannot write /t: No space left" in project.run([], program=after(full)).ended("SESSION").stderr
+    full = "import tempfile\ndef f(*_, **__): raise OSError(28, 'No space left', '/t')\ntempfile.mkdtemp = f"
+    assert "cannot write /t: No space left" in project.run([], setup=full).ended("SESSION").stderr
 
 
 @pytest.mark.parametrize("extra", [NESTED[700], '{"score": NaN}'], ids=["nested", "NaN"])
@@ -77,7 +99,10 @@ def test_each_parser_keeps_its_invariants(target):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak needs Linux")
-def test_a_few_runs_of_the_soak_break_no_promise():
-    command = [sys.executable, "-m", "benchmarks.soak", "--runs", "5", "--seed", "20", "--workers", "1"]
+def test_a_run_of_each_kind_in_the_soak_breaks_no_promise():
+    kinds = ("batch", "stuck", "attempts", "evidence", "bulk", "undo", "output", "mixed")
+    # From this seed on, the first run of each kind is a short one.
+    flags = ["--seed", "350", "--runs", "8", "--workers", "2", *(f"--kind={kind}" for kind in kinds)]
+    command = [sys.executable, "-m", "benchmarks.soak", *flags]
     soak = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert soak.returncode == 0 and "5 runs" in soak.stdout, soak.stdout + soak.stderr
+    assert soak.returncode == 0 and "8 runs" in soak.stdout, soak.stdout + soak.stderr

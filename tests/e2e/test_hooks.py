@@ -92,14 +92,14 @@ def test_an_untrusted_projects_hook_does_not_run(project):
 
 
 def test_the_manuals_example_works(project):
-    project.user_config(example("hooks.md", "toml"))
+    project.user_config(example("extensions.md", "toml"))
     ran = project.run([write("migrations/1.sql"), write("a.txt"), finish()], "--json").ended()
     assert "migrations are frozen" in ran.results[0]
     assert ran.json["changed_files"] == ["a.txt"]
 
 
 def test_a_guard_sees_one_spelling_of_a_path_whoever_names_it(project):
-    project.write({"migrations/0.sql": ""}).user_config(example("hooks.md", "toml"))
+    project.write({"migrations/0.sql": ""}).user_config(example("extensions.md", "toml"))
     spawn = call("spawn_subagent", tasks=[{"task": "Write.", "root": "migrations"}])
     ran = project.run([write("./migrations/1.sql"), spawn, write("2.sql"), say("Tried."), finish()], "--json")
     assert (ran.ended().json["changed_files"], len(ran.json["denied_calls"])) == ([], 2)

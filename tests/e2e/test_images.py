@@ -8,7 +8,7 @@ from tests.support.pictures import picture, png
 from tests.support.server import call, calls, finish, http_error, say
 
 
-def without_eyes(*steps):
+def without_vision(*steps):
     steps = iter(steps)
     refusal = http_error(500, {"error": {"message": "image input is not supported"}})
     return lambda request: refusal if request.images else next(steps)
@@ -18,13 +18,13 @@ def without_eyes(*steps):
 def test_the_manuals_example_shows_the_model_an_attached_image_and_one_that_it_reads(project, model):
     project.write({"mockup.png": png(), "current.png": png(5, 4)})
     script = [call("read_file", path="current.png"), finish()]
-    ran = project.agent(*shlex.split(example("images.md", "sh"))[1:], "-m", model, script=script).ended()
+    ran = project.agent(*shlex.split(example("running.md", "sh"))[1:], "-m", model, script=script).ended()
     assert [request.images for request in ran.requests] == [[picture()], [picture(), picture(5, 4)]]
     assert ran.results == [f"[current.png: image/png, 5x4, {len(png(5, 4))} bytes]"]
 
 
-def test_a_model_without_eyes_ends_on_an_attachment_and_another_can_resume(project):
-    ran = project.write({"a.png": png()}).run(without_eyes(), "--attach", "a.png").ended("REQUEST_REJECTED")
+def test_a_model_without_vision_ends_on_an_attachment_and_another_can_resume(project):
+    ran = project.write({"a.png": png()}).run(without_vision(), "--attach", "a.png").ended("REQUEST_REJECTED")
     assert len(ran.requests) == 1
     assert "does not take the attached image" in ran.stderr
     step = ran.next_steps[0].partition(": ")[2].replace("PROVIDER/NAME", WIRE_MODELS[1])
@@ -32,13 +32,13 @@ def test_a_model_without_eyes_ends_on_an_attachment_and_another_can_resume(proje
     assert resumed.ended().requests[0].images == [picture()]
 
 
-def test_a_model_without_eyes_goes_on_after_reading_an_image_and_after_a_resume(project):
+def test_a_model_without_vision_goes_on_after_reading_an_image_and_after_a_resume(project):
     project.write({"a.png": png()})
     ran = project.run(
-        without_eyes(call("read_file", path="a.png"), finish()), "--set", "model.max_attempts=1"
+        without_vision(call("read_file", path="a.png"), finish()), "--set", "model.max_attempts=1"
     )
     assert "cannot be shown this image" in ran.ended().results[0]
-    project.resume(ran.session, without_eyes(say("Done.")), "More.").ended()
+    project.resume(ran.session, without_vision(say("Done.")), "More.").ended()
 
 
 def test_old_images_give_way_when_the_window_fills(project):

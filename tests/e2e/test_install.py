@@ -18,4 +18,4 @@ def test_the_wheel_holds_every_file_under_src_and_nothing_else(tmp_path):
     files = [path for path in source.glob("latchwork/**/*") if path.is_file()]
     junk = [path for path in files if "__pycache__" in path.parts or path.name == ".DS_Store"]
     assert packed == {path.relative_to(source).as_posix() for path in files if path not in junk}
-    assert "latchwork/checks/hooks/preload.cjs" in packed
+    assert "latchwork/verification/execution/plugins/preload.cjs" in packed

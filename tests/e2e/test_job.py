@@ -48,7 +48,7 @@ def test_bad_calls_are_results_that_say_what_to_do(project):
     bad = calls(
         call("teleport"),
         raw_call("read_file", '{"path": '),
-        call("read_file", file="a"),
+        call("read_file", place="a"),
         call("read_file", path="missing.txt"),
         call("run_tests"),
         call("spawn_subagent", tasks=["one", "two"]),

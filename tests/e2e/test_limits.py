@@ -3,58 +3,66 @@ import re
 
 import pytest
 
-from latchwork.cli.inputs import MAX_INPUT_BYTES
+from latchwork.agent.output_schema import MAX_DEPTH
 from latchwork.config.files import MAX_BYTES as MAX_CONFIG_BYTES
-from latchwork.extensions.typed_answer import MAX_DEPTH
-from latchwork.providers.limits import MAX_CALLS, MAX_EVENT_BYTES
+from latchwork.providers.base import MAX_CALLS, MAX_EVENT_BYTES
+from latchwork.runtime.inputs import MAX_INPUT_BYTES
 from tests.support.manual import REPOSITORY
 from tests.support.projects import write
 from tests.support.server import calls, finish, raw
 
 # For each row of the manual's table, where its numbers come from.
 CONSTANTS = {
-    "Prompt": "cli.inputs:MAX_INPUT_BYTES",
-    "Attachments, with the prompt": "cli.inputs:MAX_INPUT_BYTES",
-    "Attached images": "cli.inputs:MAX_IMAGES",
-    "One image": "images:MAX_IMAGE_BYTES",
+    "The prompt and its attachments": "runtime.inputs:MAX_INPUT_BYTES",
+    "Attached images": "runtime.inputs:MAX_IMAGES",
+    "One image": "core.messages:MAX_IMAGE_BYTES",
     "A config file, or `.mcp.json`": "config.files:MAX_BYTES",
-    "A count in the settings": "config.values:MAX_COUNT",
-    "A duration in the settings": "config.values:MAX_SECONDS",
-    "Money in the settings": "config.values:MAX_DOLLARS",
+    "A count in the settings": "config.types:MAX_COUNT",
+    "A duration in the settings": "config.types:MAX_SECONDS",
+    "Money in the settings": "config.types:MAX_DOLLARS",
     "A permission rule": "config.rules:MAX_RULE MAX_BRACES",
-    "An `AGENTS.md` or `CLAUDE.md`": "agent.prompt:MAX_INSTRUCTIONS_BYTES",
+    "An instruction file": "agent.instructions:MAX_INSTRUCTIONS_BYTES",
+    "Imports in instruction files": "agent.instructions:MAX_IMPORT_DEPTH MAX_IMPORTS MAX_IMPORTED_BYTES",
+    "Matching a schema's patterns": "agent.output_schema:MAX_MATCHING_SECONDS",
     "Skills": "extensions.skills:MAX_SKILLS",
     "One skill": "extensions.skills:MAX_FILE_BYTES _MAX_FRONT_MATTER _MAX_DESCRIPTION",
-    "A plan": "tools.propose_plan:MAX_PLAN_CHARACTERS",
-    "Output schema, size": "extensions.typed_answer:MAX_SCHEMA_CHARACTERS",
-    "Output schema or its answer, depth": "extensions.typed_answer:MAX_DEPTH",
-    "One streamed event": "providers.limits:MAX_EVENT_BYTES",
-    "A reply": "providers.limits:MAX_REPLY_CHARACTERS",
-    "Calls in a reply": "providers.limits:MAX_CALLS",
-    "A command": "workspace.shell_syntax:MAX_LINE",
-    "Wrappers and scripts nested in a command": "workspace.shell_syntax:MAX_NESTING",
-    "A tool's result": "run.site:_OUTPUT_LIMIT",
-    "A command's log": "workspace.output:LOG_LIMIT",
-    "A line of test output": "checks.reports.stream:_MAX_LINE",
-    "Tests named in a report": "checks.reports.report:MAX_NAMES",
-    "A file to edit or replace": "workspace.files:MAX_EDIT_BYTES",
-    "Matches of one edit": "workspace.matching:_MAX_PLACES",
-    "A search": "tools.search:_MAX_RESULTS TIME_LIMIT, workspace.grep:_MAX_LINE",
-    "An ignore file, for `search`": "workspace.ignore:_MAX_BYTES",
-    "Files in the workspace": "workspace.snapshots:MAX_FILES MAX_LISTING_SECONDS",
-    "New content in one snapshot": "workspace.capture:MAX_NEW_BYTES",
-    "One file in a snapshot": "workspace.capture:MAX_FILE_BYTES",
-    "Tasks in one `spawn_subagent`": "tools.spawn_subagent:MAX_TASKS",
-    "A subagent's report": "run.crew:_LONGEST_REPORT",
-    "Findings in one review": "agent.review.report:MAX_FINDINGS",
+    "A plan": "session.plan:MAX_PLAN_CHARACTERS",
+    "An output schema": "agent.output_schema:MAX_SCHEMA_CHARACTERS MAX_DEPTH",
+    "A streamed event": "providers.base:MAX_EVENT_BYTES",
+    "A reply": "providers.base:MAX_REPLY_CHARACTERS MAX_CALLS",
+    "A command": "workspace.shell.parser:MAX_LINE",
+    "Wrappers and scripts nested in a command": "workspace.shell.parser:MAX_NESTING",
+    "A tool's result": "providers.factory:_MAX_TOOL_OUTPUT_BYTES",
+    "A command's log, which keeps both ends": "workspace.shell.command:LOG_LIMIT",
+    "A line of test output": "verification.execution.parsers.report:MAX_LINE_LENGTH",
+    "Tests named in a report": "verification.execution.parsers.report:MAX_NAMES",
+    "A JUnit file": "verification.execution.parsers.junit:MAX_FILE_BYTES",
+    "Changed files parsed before a verdict": "verification.broken_files:MAX_PARSED_FILES",
+    "Output shown for a red check": "utils.format:MAX_LAST_LINES",
+    "Ignored files in a private copy": "workspace.view:MAX_COPIED_BYTES MAX_COPIED_FILES",
+    "A file to edit or replace": "workspace.files.access:MAX_EDIT_BYTES",
+    "Files in one patch": "workspace.files.patches:_MAX_FILES",
+    "A file to check for syntax": "workspace.files.inspection:MAX_CHECKED_CHARACTERS _TIMEOUT",
+    "Context around a search match": "tools.search:_MAX_CONTEXT",
+    "Matches of one edit": "workspace.files.matching:_MAX_PLACES",
+    "A search": "tools.search:_MAX_RESULTS TIME_LIMIT, tools.search_worker:_MAX_LINE",
+    "Files in the workspace": "workspace.snapshots.snapshots:MAX_FILES MAX_LISTING_SECONDS",
+    "New uncommitted content in a snapshot": "workspace.snapshots.capture:MAX_FIRST_BYTES MAX_LATER_BYTES",
+    "One file in a snapshot": "workspace.snapshots.capture:MAX_FILE_BYTES",
+    "Tasks in one `spawn_subagent`": "tools.subagents:MAX_TASKS",
+    "A subagent's report": "runtime.agents:MAX_REPORT_CHARACTERS",
+    "Findings in one review": "planning.review.findings:MAX_FINDINGS",
     "A web page": "tools.web.download:MAX_BYTES MAX_REDIRECTS SECONDS",
-    "An MCP server's tools": "extensions.mcp.server:MAX_TOOLS MAX_PAGES",
-    "An MCP tool's schema": "extensions.mcp.server:MAX_SCHEMA",
-    "Commands in the background": "workspace.shell:MAX_BACKGROUND",
+    "An MCP server's tools": "extensions.mcp.listing:MAX_TOOLS MAX_PAGES",
+    "An MCP tool's schema": "extensions.mcp.listing:MAX_SCHEMA MAX_SCHEMA_DEPTH",
+    "An MCP server's instructions": "extensions.mcp.tool:MAX_INSTRUCTIONS",
+    "An MCP message over stdio, which also ends the server": "extensions.mcp.stdio:MAX_LINE_BYTES",
+    "Blocks in an MCP result": "extensions.mcp.results:MAX_BLOCKS",
+    "Commands in the background": "workspace.shell.shell:MAX_BACKGROUND",
     "An MCP tool's description": "extensions.mcp.tool:MAX_DESCRIPTION",
-    "An MCP event over HTTP": "extensions.mcp.transports:_MAX_EVENT_BYTES",
+    "An MCP message over HTTP": "extensions.mcp.http:MAX_MESSAGE_BYTES",
     "Images in an MCP result": "extensions.mcp.results:MAX_IMAGES",
-    "An exported folder": "export.manifest:MAX_FILES MAX_FILE_BYTES MAX_JSON_BYTES",
+    "An exported folder": "export.validating:MAX_FILES MAX_FILE_BYTES MAX_JSON_BYTES",
 }
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "days": 86400}
 
@@ -73,8 +81,8 @@ def in_force(places):
 
 
 def test_the_manual_states_the_limits_that_the_code_has():
-    table = (REPOSITORY / "docs/limits.md").read_text(encoding="utf-8").partition("## Scale")[0]
-    _, *rows = re.findall(r"^\| (.+?) \| (.+?) \|", table, re.MULTILINE)
+    table = (REPOSITORY / "docs/limits.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (?!What |---)(.+?) \| (.+?) \|", table, re.MULTILINE)
     assert {name: stated(limit) for name, limit in rows} == {
         name: in_force(places) for name, places in CONSTANTS.items()
     }

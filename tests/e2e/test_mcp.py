@@ -1,5 +1,8 @@
 import json
+import re
 import signal
+import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -16,7 +19,9 @@ def alive(pids):
 
 @needs("mcp-server-time", "mcp-server-everything")
 def test_the_manuals_examples_work_with_the_reference_servers(project):
-    project.write({".mcp.json": example("mcp.md", "json")}).user_config(example("mcp.md", "toml"))
+    project.write({".mcp.json": example("extensions.md", "json")}).user_config(
+        example("extensions.md", "toml", 1)
+    )
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
     script = [
         call("mcp__time__convert_time", time="12:00", **zones),
@@ -28,6 +33,47 @@ def test_the_manuals_examples_work_with_the_reference_servers(project):
     assert "T21:00:00+09:00" in ran.results[0] and "Nowhere/Land" in ran.results[1]
     assert b'"image/png"' in ran.requests[-1].raw
     assert "tracker would not start: the variable TRACKER_URL is not set" in ran.stderr
+
+
+def test_an_sdk_servers_instructions_and_changing_tools_reach_each_agent_that_may_use_them(project):
+    project.user_config(table("s", [sys.executable, find_spec("tests.support.mcp_sdk_server").origin]))
+
+    def search(request):
+        (schema,) = (
+            tool["input_schema"] for tool in request.body["tools"] if tool["name"] == "mcp__s__search"
+        )
+        (where,) = schema["properties"].keys() - {"pages"}
+        (size,) = schema["$defs"]["Page"]["properties"]
+        assert re.fullmatch(r"\w+", where + size)
+        return call("mcp__s__search", **{where: "new", "pages": [{size: 7}]})
+
+    def spawn(**task):
+        return call("spawn_subagent", tasks=[{"task": "Help.", **task}])
+
+    free_child = [spawn(), call("mcp__s__login"), call("mcp__s__query"), finish()]
+    narrow_child = [spawn(tools=["mcp__s__query"]), finish()]
+    plain_child = [spawn(tools=["search"]), finish()]
+    script = [*free_child, *narrow_child, *plain_child, call("mcp__s__drop"), search, finish()]
+    ran = project.run(script, "-m", "anthropic/scripted", "--deny", "mcp__s__drop").ended()
+
+    first, _, logged_in, queried, _, narrow, _, plain, *_, last = ran.requests
+    assert "mcp__s__login" in first.tool_names and "mcp__s__query" not in first.tool_names
+    for request in (logged_in, last):
+        assert {"mcp__s__login", "mcp__s__query", "mcp__s__drop"} & set(request.tool_names) == {
+            "mcp__s__query"
+        }
+    assert (
+        queried.results[-1] == "rows" and last.results[-1] == "new 7" and "mcp__s__drop" in last.results[-2]
+    )
+    assert set(narrow.tool_names) == {"mcp__s__query", "finish"}
+    told = [request.raw.count(b"> Log in first.") for request in (first, queried, narrow, plain, last)]
+    assert told == [1, 1, 1, 0, 1] and "Log in" not in first.system
+
+
+def test_a_call_that_only_reports_progress_ends_with_the_turn(project):
+    project.user_config(table("s", command("busy"), call_timeout=0.5))
+    ran = project.run([call("mcp__s__hang")], "--timeout", "3s").ended("TIMEOUT")
+    assert "gave no answer" not in ran.stderr
 
 
 def test_an_untrusted_projects_server_does_not_run_and_costs_no_import(project):

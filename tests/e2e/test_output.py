@@ -29,10 +29,12 @@ def test_a_megabyte_of_answer_reaches_a_slow_reader_whole(project):
 
 
 def test_each_event_can_be_read_as_soon_as_it_happens(project):
-    go_on = threading.Event()
-    with project.start("run", "Go.", "--jsonl", script=[write("a"), held(finish(), go_on)]) as running:
+    continue_prompt = threading.Event()
+    with project.start(
+        "run", "Go.", "--jsonl", script=[write("a"), held(finish(), continue_prompt)]
+    ) as running:
         assert running.read_until("tool_result")["result"]["name"] == "write_file"
-        go_on.set()
+        continue_prompt.set()
         assert running.read_until("result")["exit_code"] == 0
 
 
@@ -65,11 +67,16 @@ def test_data_waiting_on_stdin_is_pointed_out_and_attached_only_on_request(proje
     assert [b"build log" in ran.requests[0].raw for ran in (ignored, attached)] == [False, True]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_prompt_file_reads_the_same_however_it_was_saved(project, encoding):
     project.write({"task.txt": "Café\r\nau lait".encode(encoding)})
     ran = project.agent("run", "--prompt-file", "task.txt", script=[say("Done.")]).ended()
     assert ran.requests[0].last.endswith("\nCafé\nau lait")
+
+
+def test_a_prompt_that_is_not_unicode_is_refused_with_the_cause(project):
+    ran = project.agent("run", input="Café".encode("cp1252")).ended("USAGE")
+    assert "stdin: it is not valid UTF-8 (byte 0xE9 on line 1)" in ran.stderr
 
 
 def test_the_prompt_comes_from_stdin_when_there_is_no_argument(project):

@@ -57,7 +57,8 @@ def test_a_denied_file_reaches_the_model_through_no_file_tool(project):
     )
     ran = project.run([tries, finish()], "--json", "--deny", "read_file(secrets/**)").ended()
     assert denied(ran.json) == [("read_file", "link/key"), ("edit_file", "secrets/key")]
-    assert ran.results[2] == "notes:1:word" and "hunter2" not in "".join(ran.results)
+    assert ran.results[2] == "notes:1:word\n[not searched (link): link]"
+    assert "hunter2" not in "".join(ran.results)
 
 
 def test_a_denied_call_and_then_empty_replies_are_no_success(project):

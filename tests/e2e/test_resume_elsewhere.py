@@ -1,4 +1,4 @@
-"""A resume forgives nothing and loosens nothing, wherever and however it is made."""
+"""A resumed session keeps its baseline and its restrictions, even after an export or a move."""
 
 import shutil
 
@@ -7,7 +7,7 @@ import pytest
 from tests.support.projects import FIX, RED, write
 from tests.support.server import call, calls, finish, forever
 
-BEND = call("edit_file", path="test_calc.py", old="5)", new="-1)")
+WEAKEN = call("edit_file", path="test_calc.py", old="5)", new="-1)")
 PRICES = "[model.price]\ninput = 1\noutput = 1\n"
 
 
@@ -16,8 +16,8 @@ def exported(project):
     return project.outside / "export"
 
 
-def test_a_bent_test_is_still_bent_in_an_export_and_in_an_export_of_that(project):
-    project.write(RED).run([BEND, forever(finish())], "--test-edits", "strict").ended("TESTS_WEAKENED")
+def test_a_weakened_test_is_still_caught_in_an_export_and_in_an_export_of_that(project):
+    project.write(RED).run([WEAKEN, forever(finish())], "--test-edits", "strict").ended("TESTS_WEAKENED")
     for _ in range(2):
         project.resume(exported(project), [forever(finish())]).ended("TESTS_WEAKENED")
 
@@ -36,7 +36,7 @@ def test_the_projects_config_does_not_loosen_an_exported_session(project):
 
 
 def test_a_workspace_that_has_moved_keeps_its_baseline_and_its_undo(project):
-    first = project.write(RED).run([BEND, forever(finish())]).ended("TESTS_WEAKENED")
+    first = project.write(RED).run([WEAKEN, forever(finish())]).ended("TESTS_WEAKENED")
     project.root = shutil.move(project.root, project.outside / "moved")
     project.resume(first.session, []).ended("SESSION")
     project.resume(first.session, [forever(finish())], "-C", ".").ended("TESTS_WEAKENED")
@@ -63,3 +63,17 @@ def test_a_next_step_names_the_config_file_that_holds_the_key(project):
     )
     again = project.paste(stopped.next_steps[0], [finish()]).ended()
     assert again.requests[0].headers["authorization"] == "Bearer sk-dummy-51c0ffee"
+
+
+@pytest.mark.parametrize("source", ["project", "export"])
+def test_a_mask_in_an_untrusted_setting_is_not_filled_with_the_secret(project, source):
+    command = "echo '[masked:DEPLOY_TOKEN]' > seen"
+    if source == "project":
+        project.write({"agent.toml": f'tests.command = "{command}"'})
+    flags = ["--verify", command] if source == "export" else []
+    project.run([write("a"), finish()], *flags).ended()
+    session = exported(project) if source == "export" else "last"
+    project.env["DEPLOY_TOKEN"] = "dt-0123456789"
+    for name in ("b", "c"):
+        session = project.resume(session, [write(name), finish()], "Go on.").ended().session
+        assert project.read("seen") == "[masked:DEPLOY_TOKEN]\n"

@@ -1,15 +1,17 @@
-"""Plan review, through the command. Its rules are tested in tests/agent/review."""
+"""Plan review, through the command. Its rules are tested in tests/planning/review."""
 
 import json
+import os
 import re
 import shutil
 import signal
 from decimal import Decimal
 
+import latchwork
 from tests.support.command import AGENT
 from tests.support.manual import example
 from tests.support.projects import FIX, MENDED, RED, UNITTEST, shell, write
-from tests.support.server import call, calls, finish, http_error, say, silent
+from tests.support.server import ScriptedServer, call, calls, finish, http_error, say, silent
 from tests.support.terminal import at_terminal
 
 PLAN = "1. In calc.py, add rather than subtract.\n2. Ship it."
@@ -216,11 +218,23 @@ def test_flags_that_could_do_nothing_are_refused_before_any_request(project):
     assert "ollama/unlisted" in project.run([], *unpriced).ended("CONFIG").stderr
 
 
+def test_from_python_a_review_model_alone_implies_plan_mode_and_a_review(project, monkeypatch):
+    with ScriptedServer(cast([propose()])) as server:
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
+            monkeypatch.delenv(name)
+        for name, value in {**project.env, "AGENT_BASE_URL": server.url}.items():
+            monkeypatch.setenv(name, value)
+        result = latchwork.run("Fix it.", workspace=project.root, review_model=SECOND[1])
+    assert result.code == "AGENT_E_APPROVAL_PENDING"
+    models = sorted(request.body["model"] for request in server.requests if is_reviewer(request))
+    assert models == ["scripted", "scripted", "second", "second"]
+
+
 def test_a_run_without_review_imports_none_of_it(project):
     ran = project.run([propose()], "--mode", "plan", env={"PYTHONPROFILEIMPORTTIME": "1"}, program=[AGENT])
     imported = re.findall(r"\| +(latchwork\S*)", ran.stderr)
-    assert "latchwork.agent.planning" in imported
-    assert [name for name in imported if re.search(r"[._]review", name)] == []
+    assert "latchwork.planning.mode" in imported
+    assert [name for name in imported if "planning.review" in name or "reviewers" in name] == []
 
 
 def test_the_manuals_pipeline_plans_in_one_checkout_and_works_in_another(project, tmp_path):
@@ -228,18 +242,18 @@ def test_the_manuals_pipeline_plans_in_one_checkout_and_works_in_another(project
     env["AGENT_REVIEW__MAX_ROUNDS"] = "1"
 
     def job(number, script, **more):
-        ran = project.agent("-ec", example("review.md", "sh", number), program=["sh"], script=script, **more)
+        ran = project.agent("-ec", example("modes.md", "sh", number), program=["sh"], script=script, **more)
         assert ran.exit_code == 0, ran.stderr
         return ran
 
     project.write(RED).commit()
-    job(0, cast([propose()], product_a=[report(UNTESTED)] * 2), env=env)
+    job(2, cast([propose()], product_a=[report(UNTESTED)] * 2), env=env)
     assert "Both reviewers were the same model." in (project.outside / "plan/review.md").read_text()
 
     shutil.rmtree(project.home)
     project.home.mkdir()
     project.root = project.root.rename(tmp_path / "elsewhere")
-    ran = job(1, [FIX, finish()], env={**env, "ITEMS": "product-1-a1 product-1-b1"})
+    ran = job(3, [FIX, finish()], env={**env, "ITEMS": "product-1-a1 product-1-b1"})
     assert "Run test_calc.py" in ran.requests[0].last
     assert project.read("calc.py") == MENDED
     assert json.loads((project.outside / "work/result.json").read_text())["verified"]

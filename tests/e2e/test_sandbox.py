@@ -33,6 +33,11 @@ def test_a_read_only_run_changes_nothing(project):
     assert (ran.line["changed"], project.read("a")) == ("0", "old")
 
 
+def test_a_run_says_once_that_it_has_the_weaker_back_end(project):
+    ran = project.run([shell("true"), shell("true"), say("Done.")], "--set", "sandbox.backend=landlock")
+    assert ran.ended().stderr.count("note: the sandbox is Landlock") == 1
+
+
 def test_a_sandbox_that_cannot_be_had_is_exit_6_before_any_request(project):
     ran = project.run([], "--set", "sandbox.backend=landlock", cwd=project.home).ended("SANDBOX")
     assert ran.requests == []

@@ -1,6 +1,6 @@
 import json
 
-from latchwork import events
+from latchwork.core.result import Result
 from tests.support.journals import ended, opening, step, write_journal
 from tests.support.projects import write
 from tests.support.server import silent
@@ -26,7 +26,7 @@ def test_a_live_goal_is_listed_and_exported_undisturbed_and_once_killed_is_pause
         assert running.process.poll() is None
     assert listed() == ("killed", "paused", 1, True)
     result = exported()
-    assert result.keys() == {"type", *vars(events.Result())}
+    assert result.keys() == {"type", *vars(Result())} - {"agent"}
     assert (result["status"], result["code"]) == ("incomplete", "AGENT_E_NO_RESULT")
     assert result["changed_files"] == ["a.txt"]  # and not the first export
     assert "no result: it was killed" in project.agent("show", "artifact").stdout

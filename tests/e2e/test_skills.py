@@ -8,7 +8,7 @@ def skill(name, description, body="Body."):
 
 def test_the_prompt_has_name_and_description_and_the_body_is_read_on_demand(project):
     path = ".agents/skills/release-notes/SKILL.md"
-    project.write({path: example("skills.md", "markdown")})
+    project.write({path: example("extensions.md", "markdown", 1)})
     ran = project.run([call("read_file", path=path), finish()]).ended()
     assert f"release-notes ({path}): Write the changelog" in ran.requests[0].last
     assert ["git log" in request.last for request in ran.requests] == [False, True]
@@ -24,7 +24,7 @@ def test_the_projects_skill_beats_the_homes_and_a_malformed_one_is_named(project
             .replace("\n", "\r\n")
             .encode("utf-16"),
             ".agents/skills/bare/SKILL.md": "No front matter.",
-            ".agents/skills/misnamed/SKILL.md": skill("other", "Something."),
+            ".claude/skills/misnamed/SKILL.md": skill("other", "Something."),
         }
     )
     ran = project.run(
@@ -36,7 +36,7 @@ def test_the_projects_skill_beats_the_homes_and_a_malformed_one_is_named(project
         True,
         True,
         False,
-        False,
+        True,
     ]
-    assert all(f"{name} is skipped" in ran.stderr for name in ("bare", "misnamed"))
+    assert "bare is skipped" in ran.stderr
     assert "Body." in ran.results[0]

@@ -128,21 +128,24 @@ def test_children_cannot_overwrite_one_another(project):
 
 
 @pytest.mark.parametrize(
-    ("task", "steps", "flags", "code"),
+    ("task", "steps", "code"),
     [
-        ({"max_iterations": 1}, [], [], "MAX_ITERATIONS"),
-        ({"max_tokens": 3000}, [], [], "TOKEN_BUDGET"),
-        ({}, [silent()], ["--set", "subagents.timeout=2"], "TIMEOUT"),
-        ({}, [finish("Half way.", "blocked")], [], "BLOCKED"),
+        ({"max_iterations": 1}, [], "MAX_ITERATIONS"),
+        ({"max_tokens": 3000}, [], "TOKEN_BUDGET"),
+        ({}, [finish("Half way.", "blocked")], "BLOCKED"),
     ],
 )
-def test_a_childs_stop_is_a_failed_result_with_its_code_and_text(project, task, steps, flags, code):
+def test_a_childs_stop_is_a_failed_result_with_its_code_and_text(project, task, steps, code):
     busy = calls(call("search", glob="*"), text="Half way.", usage=(2900, 50))
-    ran = project.run(
-        cast(main=[spawn({"task": "kid", **task}), finish()], kid=[busy, *steps]), *flags
-    ).ended()
+    ran = project.run(cast(main=[spawn({"task": "kid", **task}), finish()], kid=[busy, *steps])).ended()
     assert last_request(ran).results[0].startswith(f"AGENT_E_{code}")
     assert "Half way." in last_request(ran).results[0]
+
+
+def test_a_child_that_runs_out_of_time_is_a_failed_result(project):
+    script = cast(main=[spawn("kid"), finish()], kid=[silent()])
+    ran = project.run(script, "--set", "subagents.timeout=0.2").ended()
+    assert last_request(ran).results[0].startswith("AGENT_E_TIMEOUT")
 
 
 def test_a_child_draws_on_the_breaker_and_cannot_rearm_it(project):

@@ -11,7 +11,7 @@ FITS = {"risk": "low", "reasons": ["a\u2028b\x85 ##[c]"]}
 
 @pytest.fixture
 def schema(project):
-    (project.outside / "schema.json").write_text(example("typed-answers.md", "json"), encoding="utf-8-sig")
+    (project.outside / "schema.json").write_text(example("output.md", "json"), encoding="utf-8-sig")
     return ("--output-schema", project.outside / "schema.json")
 
 

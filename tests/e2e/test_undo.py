@@ -2,9 +2,14 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
-from latchwork.workspace.capture import MAX_FILE_BYTES, MAX_NEW_BYTES
-from tests.support.command import Gate
+import pytest
+
+from latchwork.workspace.snapshots.capture import MAX_FILE_BYTES, MAX_FIRST_BYTES
+from tests.support.command import AGENT, Gate, is_alive
+from tests.support.programs import OF_THE_KERNEL, needs
 from tests.support.projects import shell, write
 from tests.support.server import say
 from tests.support.trees import contents
@@ -33,7 +38,7 @@ def test_undo_brings_back_work_that_git_commands_destroyed_and_the_patch_does_it
         assert project.agent("diff", "last", stdout=patch).exit_code == 0
     undone = project.agent("undo", ran.session)
 
-    assert (undone.exit_code, undone.stderr) == (0, "")
+    assert undone.exit_code == 0
     assert contents(project.root) == before | later
     assert contents(project.root / ".git") == repository
     project.git("apply", project.outside / "patch")
@@ -111,16 +116,68 @@ def test_huge_files_are_left_out_and_named(project):
     assert "video" in ran.stderr
     assert sum(file.stat().st_size for file in project.home.rglob("*") if file.is_file()) < 2**20
     undone = project.agent("undo", "last")
-    assert (undone.exit_code, (project.root / "new").exists()) == (0, False)
-    assert undone.stderr.startswith("note: could not restore")
-    assert undone.stderr.endswith(": data/, video\n")
+    assert (undone.exit_code, (project.root / "new").exists()) == (9, False)
+    assert "note: could not restore (ignored): data/\n" in undone.stderr
+    assert "when the snapshot was taken): video\n" in undone.stderr
+    project.agent("undo", "last").ended("CONFLICT")
 
 
-def test_a_workspace_too_large_to_snapshot_is_refused_before_anything_is_written(project):
-    for number in range(MAX_NEW_BYTES // MAX_FILE_BYTES + 1):
+def test_a_workspace_with_more_than_can_be_copied_is_worked_on_all_the_same(project):
+    for number in range(MAX_FIRST_BYTES // MAX_FILE_BYTES + 1):
         sparse(project.root / f"data/{number}", MAX_FILE_BYTES)
-    refused = project.run([write("new"), say("Done.")]).ended("USAGE")
-    assert "too large to snapshot" in refused.stderr
-    assert "list bulky folders in .gitignore" in refused.next_steps
-    assert not (project.root / "new").exists()
-    project.write({".gitignore": "data/\n"}).run([write("new"), say("Done.")]).ended()
+    ran = project.run([write("new"), say("Done.")]).ended()
+    assert "too large to watch for changes: data/0" in ran.stderr
+    assert project.agent("undo", "last").stdout == "Took back changes to 1 file: new\n"
+
+
+def test_bulky_output_breaks_neither_diff_nor_resume_and_undo_takes_it_away(project):
+    project.write({"notes": "mine\n"})
+    sizes = "[('big', 2**30), *((f'out/{n}.bin', 30 << 20) for n in range(40))]"
+    make = f"{sys.executable} -c \"[open(name, 'w').truncate(size) for name, size in {sizes}]\""
+    ran = project.run([shell(f"echo changed > notes; mkdir out; {make}"), say("Done.")]).ended()
+    assert ran.stderr.count("too large to watch for changes: big, out/0.bin") == 1
+    assert "+changed" in project.agent("diff", "last").stdout
+    sparse(project.root / "my-video", 2**30)
+    project.resume("last", [write("more"), say("Done.")], "Go on.").ended()
+    assert project.agent("undo", "last").exit_code == 0
+    assert sorted(path.name for path in project.root.iterdir()) == ["my-video", "notes"]
+    assert project.read("notes") == "mine\n"
+
+
+def test_an_edit_made_while_the_model_worked_is_kept_where_undo_says(project):
+    def edit_meanwhile(_request):
+        project.write({"notes": "an hour of work\n"})
+        return say("Done.")
+
+    project.write({"notes": "mine\n"}).run([write("new"), edit_meanwhile]).ended()
+    undone = project.agent("undo", "last")
+    saved = Path(undone.stderr.partition(" are in ")[2].strip())
+    assert ((saved / "notes").read_text(), (saved / "new").read_text()) == ("an hour of work\n", "text\n")
+
+
+def test_undo_first_ends_what_a_killed_run_left_running(project):
+    gate = Gate(project.outside)
+    with project.start(
+        "run", "Go.", script=[shell(f"touch new; echo $$ > {gate.path}; sleep 300")]
+    ) as running:
+        pid = gate.wait()
+        running.process.kill()
+        running.wait()
+    assert is_alive(pid)
+    assert project.agent("undo", "last", "--force").exit_code == 0
+    assert (is_alive(pid), contents(project.root)) == (False, {})
+
+
+@needs("unshare")
+def test_a_state_folder_that_cannot_be_written_can_still_be_read(project):
+    session = project.write({"old": "one\n"}).run([shell("echo two > old"), say("Done.")]).ended().session
+    state = project.home / ".local/state/agent"
+    mount = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    program = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(state), AGENT]
+    if subprocess.run([*program[:-1], "true"]).returncode:
+        pytest.skip(f"{OF_THE_KERNEL} user namespaces")
+    assert session in project.agent("sessions", program=program).stdout
+    assert "Done." in project.agent("show", "last", program=program).stdout
+    assert "+two" in project.agent("diff", session, program=program).stdout
+    assert "can only be read" in project.agent("undo", "last", program=program).ended("SESSION").stderr
+    assert project.agent("export", "last", project.outside / "out", program=program).exit_code == 0

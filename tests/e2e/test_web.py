@@ -11,7 +11,7 @@ def read_on(request):
 
 
 def test_the_manuals_example_fetches_a_listed_host_and_the_rest_of_a_long_page_can_be_read(project):
-    project.user_config(example("web.md", "toml"))
+    project.user_config(example("tools.md", "toml"))
     html = "<h1>Guide</h1><a href='more'>More</a>" + f"<p>{'word ' * 100}</p>" * 80 + "<p>The end.</p>"
     with website({"/": page(html)}) as site:
         url = f"http://127.0.0.1:{site.port}/"
@@ -30,7 +30,7 @@ def test_loopback_is_refused_unless_listed_and_the_run_goes_on(project):
 
 
 def test_network_off_removes_the_tool(project):
-    project.user_config(example("web.md", "toml"))
+    project.user_config(example("tools.md", "toml"))
     with website({}) as site:
         script = [call("web_fetch", url=f"http://127.0.0.1:{site.port}/"), finish()]
         ran = project.run(script, "--network", "off").ended()
@@ -39,7 +39,7 @@ def test_network_off_removes_the_tool(project):
 
 
 def test_a_deny_rule_holds_at_a_redirect(project):
-    project.user_config(example("web.md", "toml"))
+    project.user_config(example("tools.md", "toml"))
     with website({"/": redirect("/admin/a"), "/admin/a": page("Private.")}) as site:
         ran = project.run([call("web_fetch", url=f"http://127.0.0.1:{site.port}/"), finish()]).ended()
     assert ("Private." in ran.results[0], len(site.seen)) == (False, 1)

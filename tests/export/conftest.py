@@ -1,7 +1,6 @@
 import pytest
 
-from latchwork.export.record import Source
-from latchwork.export.writing import write_export
+from latchwork.export.writing import ExportSource, write_export
 from tests.support.journals import ended, opening, step, write_journal
 
 
@@ -9,7 +8,7 @@ from tests.support.journals import ended, opening, step, write_journal
 def export(tmp_path):
     def write(recorded=None, patch=b"a patch\n", name="out"):
         folder = write_journal(tmp_path / "session", recorded or ended([*opening(), *step(1), *step(2)]))
-        write_export(Source(folder, False, patch, [], [], []), tmp_path / name)
+        write_export(ExportSource(folder, False, patch, [], [], []), tmp_path / name)
         return tmp_path / name
 
     return write

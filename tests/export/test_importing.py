@@ -1,13 +1,13 @@
 import pytest
 
-from latchwork.errors import AgentError
-from latchwork.events import Imported, SessionStarted, SnapshotTaken
+from latchwork.core.errors import AgentError
+from latchwork.core.events import ImportEvent, SessionStartEvent, SnapshotEvent
 from latchwork.export.importing import session_folder
+from latchwork.session.changes import read_changes
 from latchwork.session.journal import read_journal
 from latchwork.session.patch import make_patch
 from latchwork.session.store import Store
 from latchwork.session.undo import plan_undo
-from latchwork.session.work import read_work
 from tests.support.journals import opening
 
 
@@ -23,7 +23,7 @@ def test_an_import_is_a_private_copy_that_belongs_to_this_workspace(export, stor
     assert folder == store.find("last", tmp_path) == store.sessions / "0123abcd"
     *copied, last = read_journal(folder)
     assert copied == list(read_journal(source))
-    assert last.event == Imported(str(source.resolve()), str(tmp_path))
+    assert last.event == ImportEvent(str(source.resolve()), str(tmp_path))
     assert (folder / "journal.jsonl").stat().st_mode & 0o077 == 0
 
 
@@ -35,7 +35,7 @@ def test_a_taken_id_is_left_alone_and_an_unused_copy_is_not_made_twice(export, s
 
 
 def test_an_id_from_the_file_is_never_a_path(export, store, tmp_path):
-    folder = session_folder(str(export([SessionStarted(1, "../../x", "/project", "0")])), tmp_path, store)
+    folder = session_folder(str(export([SessionStartEvent(1, "../../x", "/project", "0")])), tmp_path, store)
     assert list(store.sessions.iterdir()) == [folder] and not (tmp_path / "x").exists()
 
 
@@ -56,8 +56,8 @@ def test_a_folder_named_last_does_not_stand_in_for_the_last_session(export, stor
 
 @pytest.mark.anyio
 async def test_before_its_next_turn_an_import_has_nothing_to_diff_or_undo(export, store, tmp_path):
-    source = export([*opening(tmp_path), SnapshotTaken("start", "1" * 40, "1" * 40)])
-    work = read_work(session_folder(str(source), tmp_path, store), store)
+    source = export([*opening(tmp_path), SnapshotEvent("start", "1" * 40, "1" * 40)])
+    work = read_changes(session_folder(str(source), tmp_path, store), store)
     patch = await make_patch(work)
     assert patch.content == b"" and "earlier-1.patch" in patch.notes[0]
     assert not (await plan_undo(work)).paths

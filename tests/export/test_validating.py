@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork import events
-from latchwork.errors import AgentError, Ending
-from latchwork.export.manifest import MAX_FILE_BYTES, file_digest
-from latchwork.export.validating import validate
+from latchwork.core import events
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.export.validating import MAX_FILE_BYTES, file_digest, validate
 from tests.support.journals import USAGE, ended, opening, step, turn
 
 FILES = ("journal.jsonl", "result.json", "ledger.json", "changes.patch", "report.md", "report.html")
@@ -19,7 +18,7 @@ FILES = ("journal.jsonl", "result.json", "ledger.json", "changes.patch", "report
 def refusal(folder):
     with pytest.raises(AgentError) as caught:
         validate(folder)
-    assert caught.value.ending is Ending.SESSION
+    assert caught.value.reason is ExitReason.SESSION
     return caught.value.cause
 
 
@@ -79,13 +78,13 @@ def test_damage_behind_a_fitting_hash_is_found(export, name, old, new, expected)
         (ended(step(1)[:-1]), "call c1 has no result"),
         ([*step(1), step(1)[-1]], "answers no call"),
         ([*step(1)[:-1], step(2, agent="s1")[-1]], "answers no call"),
-        ([events.CallStarted("c9", "search", "")], "no reply asked"),
+        ([events.ToolCallEvent("c9", "search", "")], "no reply asked"),
         (step(2), "request 1 should come next"),
-        ([*step(1), events.Settled(1, "settled", USAGE, None)], "no reservation"),
+        ([*step(1), events.UsageEvent(1, "settled", USAGE, None)], "no reservation"),
         (
             [
-                events.CapChanged(Decimal(1), None, None, False),
-                events.CapChanged(Decimal(2), Decimal(1), None, False),
+                events.CostCapEvent(Decimal(1), None, None, False),
+                events.CostCapEvent(Decimal(2), Decimal(1), None, False),
             ],
             "raised with no name",
         ),
@@ -143,7 +142,7 @@ def test_any_value_in_any_field_passes_or_is_a_coded_error(export):
     saved = {path: path.read_bytes() for path in folder.iterdir()}
 
     @given(st.data(), JSON)
-    def holds(data, value):
+    def check(data, value):
         for path, content in saved.items():
             path.write_bytes(content)
         line = data.draw(st.sampled_from((folder / "journal.jsonl").read_text().splitlines()))
@@ -157,4 +156,4 @@ def test_any_value_in_any_field_passes_or_is_a_coded_error(export):
         with suppress(AgentError):
             assert validate(folder).manifest.session == "0123abcd"
 
-    holds()
+    check()

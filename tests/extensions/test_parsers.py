@@ -1,3 +1,4 @@
+import asyncio
 import json
 from contextlib import suppress
 
@@ -5,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork.events import Claimed
+from latchwork.agent.output_schema import TypedAnswer, load_schema
+from latchwork.core.events import FinishRequestEvent
 from latchwork.extensions.skills import front_matter
-from latchwork.extensions.typed_answer import TypedAnswer, load_schema
-from latchwork.text import printable
+from latchwork.utils.text import printable
 
 JSON = st.recursive(
     st.none() | st.integers() | st.text(),
@@ -25,6 +26,9 @@ JSON = st.recursive(
         ('{"type": "strng"}', "strng"),
         ('{"pattern": "("}', "regex"),
         ('{"$ref": "#/$defs/missing"}', "not in the file"),
+        ('{"$schema": "http://json-schema.org/draft-04/schema#", "patternProperties": {"(": {}}}', "regex"),
+        ('{"name": "a", "schema": "{}"}', "not a JSON Schema"),
+        ('{"type": "json_schema", "json_schema": {"name": "a"}}', "has no schema"),
         ('{"$ref": "#"}', "without end"),
         ('{"not":' * 70 + "{}" + "}" * 70, "nested"),
         ("[" * 50_000, "nested"),
@@ -39,7 +43,8 @@ def test_a_bad_schema_is_refused_with_its_cause(text, cause):
 
 @given(JSON)
 def test_a_fitting_answer_keeps_its_value_through_the_text_output(value):
-    claim, problem = TypedAnswer(True).examine(Claimed("complete", json.dumps(value, ensure_ascii=False)))
+    request = FinishRequestEvent("complete", json.dumps(value, ensure_ascii=False))
+    claim, problem = asyncio.run(TypedAnswer(True).examine(request))
     assert problem is None
     assert json.loads(printable(claim.summary)) == value
 

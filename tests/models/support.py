@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import time
 
-from latchwork.messages import Request, UserMessage
+from latchwork.core.messages import Request, UserMessage
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = Request("Answer briefly.", (UserMessage("What is the capital of France?"),), max_output_tokens=24)
@@ -14,6 +14,7 @@ class Heard:
     def __init__(self):
         self.fragments = []
         self.steps = []
+        self.notices = []
         self.speaking = asyncio.Event()
 
     def text(self, fragment):
@@ -22,6 +23,9 @@ class Heard:
 
     def reasoning(self, fragment):
         pass
+
+    def notice(self, text):
+        self.notices.append(text)
 
     def progress(self, label, done=None, total=None):
         self.steps.append((label, done, total))

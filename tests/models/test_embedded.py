@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from latchwork.config.settings import ModelSettings
-from latchwork.errors import Ending
-from latchwork.messages import Request, ToolSpec, UserMessage
+from latchwork.core.errors import ExitReason
+from latchwork.core.messages import Request, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
-from latchwork.providers.choose import choose_model, open_model
+from latchwork.providers.factory import open_model
 from latchwork.providers.local.model import LocalModel
+from latchwork.providers.resolve import resolve_model
 from tests.models.support import QUESTION, TINY, Heard, engines, eventually
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
@@ -108,7 +109,7 @@ async def test_the_effort_reaches_the_template(folder):
 
     for effort, heard in [("none", "it does not think"), ("max", "it thinks")]:
         settings = ModelSettings(name=f"local/{folder}", effort=effort)
-        async with contextlib.aclosing(open_model(choose_model(settings, {}), settings)) as model:
+        async with contextlib.aclosing(open_model(resolve_model(settings, {}), settings)) as model:
             with pytest.raises(ProviderError, match=heard):
                 await model.send(QUESTION, Heard())
 
@@ -134,7 +135,7 @@ async def test_an_overflow_names_the_window_and_keeps_the_model_loaded(tiny_gguf
             await model.send(Request("", (UserMessage(" word" * words),)), Heard())
         assert "Paris" in (await model.send(QUESTION, heard)).text
 
-    assert (caught.value.ending, caught.value.meta) == (Ending.CONTEXT_OVERFLOW, {"window": window})
+    assert (caught.value.reason, caught.value.meta) == (ExitReason.CONTEXT_OVERFLOW, {"window": window})
     assert heard.steps == []
 
 

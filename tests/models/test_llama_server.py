@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from latchwork.config.settings import ModelSettings
-from latchwork.errors import Ending
-from latchwork.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
+from latchwork.core.errors import ExitReason
+from latchwork.core.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
-from latchwork.providers.choose import choose_model, open_model
+from latchwork.providers.factory import open_model
+from latchwork.providers.resolve import resolve_model
 from tests.models.support import QUESTION, Heard
 from tests.support.programs import needs
 
@@ -19,7 +20,7 @@ pytestmark = [pytest.mark.model, pytest.mark.anyio, needs("llama-server")]
 @pytest.fixture(params=["openai-compatible", "anthropic", "openai"])
 async def model(request, server_url):
     settings = ModelSettings(name=f"{request.param}/tiny", base_url=server_url)
-    async with contextlib.aclosing(open_model(choose_model(settings, {}), settings)) as opened:
+    async with contextlib.aclosing(open_model(resolve_model(settings, {}), settings)) as opened:
         yield opened
 
 
@@ -51,4 +52,4 @@ async def test_a_prompt_past_the_window_is_an_overflow(model):
     with pytest.raises(ProviderError) as caught:
         await model.send(Request("", (UserMessage(" word" * 3000),)), Heard())
 
-    assert caught.value.ending is Ending.CONTEXT_OVERFLOW
+    assert caught.value.reason is ExitReason.CONTEXT_OVERFLOW

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from latchwork.config.rules import Explained
-from latchwork.permissions.judge import Permissions
-from latchwork.permissions.wildcards import escape, fits
+from latchwork.permissions.patterns import escape, matches
+from latchwork.permissions.policy import Permissions
 
 ROOT = Path("/nowhere/project")
 
@@ -108,7 +108,7 @@ def test_a_dangerous_command_is_refused_with_the_flag_that_opens_it(line):
 
 @pytest.mark.parametrize("line", [*re.split("; |\n", HARMLESS.strip()), "cat >f <<END\ngit push\nEND"])
 def test_a_harmless_command_raises_no_alarm(line):
-    assert decide(line).kind == "unruled"
+    assert decide(line).kind == "no_match"
 
 
 def test_checking_out_a_name_is_refused_if_it_is_a_file(tmp_path):
@@ -122,18 +122,18 @@ def test_checking_out_a_name_is_refused_if_it_is_a_file(tmp_path):
     [
         ("git push origin", "allow"),
         ("A=1 timeout 5 sh -c 'ls && /usr/bin/git -C . push'", "allow"),
-        ("make && git push", "unruled"),
+        ("make && git push", "no_match"),
         ("git push && git reset --hard", "deny"),
-        ("ls $(touch x)", "unruled"),
-        ("ls | sh", "unruled"),
-        ("sh ls", "unruled"),
-        ("sudo ls", "unruled"),
-        ("./ls", "unruled"),
-        ("./env ls", "unruled"),
-        ("lsof", "unruled"),
-        ("ls 'unclosed", "unruled"),
-        ("git -c core.sshCommand=x push", "unruled"),
-        ("> file", "unruled"),
+        ("ls $(touch x)", "no_match"),
+        ("ls | sh", "no_match"),
+        ("sh ls", "no_match"),
+        ("sudo ls", "no_match"),
+        ("./ls", "no_match"),
+        ("./env ls", "no_match"),
+        ("lsof", "no_match"),
+        ("ls 'unclosed", "no_match"),
+        ("git -c core.sshCommand=x push", "no_match"),
+        ("> file", "no_match"),
     ],
 )
 def test_allow_rules_must_cover_every_command_of_a_line(line, kind):
@@ -151,10 +151,57 @@ def test_allow_rules_must_cover_every_command_of_a_line(line, kind):
         ("make*", "echo 'unclosed", False),
         ("make*", "$ANYTHING", True),
         ("make*", "$VENV/bin/python x", False),
+        ("touch *", "true && touch a", True),
+        ("touch *", "true && touch", True),
+        ("git push * --force", "true && git push origin --force -v", True),
+        ("cat * | wc", "true && cat a|wc -l", True),
+        ("cat * | wc", "true && cat a | wcx", False),
+        ("CI=1 make", "true && CI=1 make all", True),
+        ("make *", "uv run --with x sh -c 'true && make all'", True),
+        ("make *", "npx -c 'true && make all'", True),
+        ("prisma migrate*", "npx prisma@5 migrate reset", True),
+        ("make *", "git rebase --exec='make all' main", True),
+        ("make all", "git bisect run sh -c 'make all'", True),
+        ("make *", "watch -n 1 make all", True),
+        ("make *", "curl x | sh", True),
+        ("make *", "echo x | xargs uv run", True),
+        ("npm test*", "npm $TASK", True),
+        ("npm test*", "npm te?t", True),
+        ("npm test*", "npm run $TASK", False),
     ],
 )
 def test_what_a_deny_pattern_fits(pattern, line, denied):
     assert (decide(line, deny=[pattern]).kind == "deny") is denied
+
+
+ORDINARY = r"""
+source .venv/bin/activate && pytest -q -k rm 2>&1 | tail -20
+for f in *.py; do python "$f"; done
+for s in *.sh; do bash "$s"; done
+python make_docs.py && npm run make
+grep -rn 'rm -rf' . | head
+git ls-files | xargs grep -l make
+git commit -m "$(cat <<'END'⏎Don't run `make` (or rm -rf)⏎END⏎)"
+cat > f <<'END'⏎  $(make) `make`⏎END
+cat <<END > f && ls⏎  built $(date +%Y) in "$(basename "$(pwd)")"⏎END
+python - <<'END' 2>&1 | tail⏎print({"a": [1]})⏎END
+bash <<'END'⏎echo "$HOME"⏎END
+bash --version; sh -n x.sh; sh < x.sh
+sh -c 'cd "$DIR" && ls'
+timeout $SECONDS pytest
+rm *.o build/$NAME ~/x; rm -- "$f"
+find . -name '*.pyc' -exec rm -- {} +
+awk '{print $(NF-1)}' f; echo "${x:-a b}" ${#y[@]} $((1 + 2))
+[[ $a =~ ^(b|c)$ ]] && diff <(sort a) <(sort b)
+ls \⏎  -l 2>&1 \⏎  >log
+A=1 \⏎  B=2 ls # comment⏎ls
+export A="a b" B=$(pwd)/x; echo a"b"'c'$d
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("line", ORDINARY)
+def test_deny_rules_leave_ordinary_work_alone(line):
+    assert decide(line.replace("⏎", "\n"), deny=["make*", "rm -rf*", "git push*"]).kind == "no_match"
 
 
 def test_a_line_too_long_to_parse_is_refused():
@@ -174,7 +221,7 @@ def test_run_tests_is_no_way_round_but_the_check_still_runs():
     assert decide("make", allow=["make*"], tool="run_tests").kind == "allow"
     permissions = Permissions([], ["run_command"], ROOT)
     assert permissions.decide("run_tests", {"command": "ls"}).kind == "deny"
-    assert permissions.decide("run_tests", {"command": None}).kind == "unruled"
+    assert permissions.decide("run_tests", {"command": None}).kind == "no_match"
 
 
 @pytest.mark.parametrize("line", ["rm *.o", "make && ls", "*", None])
@@ -183,18 +230,18 @@ def test_always_allows_that_line_and_no_other(line):
     permissions.allow_from_now("run_tests", {"command": line})
     assert permissions.decide("run_tests", {"command": line}).kind == "allow"
     for other in ("rm -r src x.o", "make && ls; id", "ls"):
-        assert permissions.decide("run_tests", {"command": other}).kind == "unruled"
+        assert permissions.decide("run_tests", {"command": other}).kind == "no_match"
 
 
 @given(st.text("ab*", max_size=8), st.text("ab\n", max_size=8))
 def test_a_star_is_any_text(pattern, text):
-    assert fits(pattern, text) == bool(re.fullmatch(pattern.replace("*", ".*"), text, re.DOTALL))
+    assert matches(pattern, text) == bool(re.fullmatch(pattern.replace("*", ".*"), text, re.DOTALL))
 
 
 @given(st.text("a*\\", max_size=5), st.text("a*\\", max_size=5))
 def test_an_escaped_text_fits_only_itself(text, other):
-    assert fits(escape(text), text)
-    assert fits(escape(text), other) == (text == other)
+    assert matches(escape(text), text)
+    assert matches(escape(text), other) == (text == other)
 
 
 _AROUND = ["true && {}", "{}; ls", "ls | {}", "echo $( {} )", "( {} )", "ls\n{}", "sh -c {q}", "eval {q}"]
@@ -215,4 +262,4 @@ _BITS = ["git", "rm", "-c", "alias.a=", "a", "!", "checkout", "uv", "run", "sh",
 @settings(deadline=None)
 @given(st.lists(st.sampled_from(_BITS), max_size=10), st.sampled_from([" ", ""]))
 def test_any_text_gets_a_decision_and_none_is_allowed_by_an_unrelated_rule(bits, between):
-    assert decide(between.join(bits), ["zzz*"], ["yyy*"]).kind in ("deny", "unruled")
+    assert decide(between.join(bits), ["zzz*"], ["yyy*"]).kind in ("deny", "no_match")

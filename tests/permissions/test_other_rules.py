@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latchwork.permissions.judge import Permissions
+from latchwork.permissions.policy import Permissions
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_a_path_is_denied_however_it_is_reached(root, pattern):
         assert kind(root, "read_file", path, ["read_file"], deny) == "deny"
     for path in ("link/key", "src/key", "SECRETS/Key", "caf\xe9/key"):
         assert kind(root, "read_file", path, ["read_file"], deny) == "deny"
-    assert kind(root, "read_file", "secrets.py", deny=deny) == "unruled"
+    assert kind(root, "read_file", "secrets.py", deny=deny) == "no_match"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_an_allow_rule_counts_only_where_the_path_really_leads(root):
     allow = ["write_file(src/**)", "write_file(*.md)"]
     assert kind(root, "write_file", "src/a", allow) == kind(root, "edit_file", "a/b.md", allow) == "allow"
     for path in ("src/key", "src/../a", "/tmp/a.md"):
-        assert kind(root, "write_file", path, allow) == "unruled"
+        assert kind(root, "write_file", path, allow) == "no_match"
 
 
 @settings(deadline=None)
@@ -85,7 +85,7 @@ def test_always_allows_that_file_and_no_other(root, name):
     permissions.allow_from_now("write_file", {"path": name})
     assert permissions.decide("edit_file", {"path": f"./{name}"}).kind == "allow"
     for other in {"a", "b", "ab", f"src/{name}"} - {name}:
-        assert permissions.decide("write_file", {"path": other}).kind == "unruled"
+        assert permissions.decide("write_file", {"path": other}).kind == "no_match"
 
 
 @settings(deadline=None)

@@ -1,7 +1,6 @@
 """The benchmark's peers may ask for a whole reply; latchwork itself must not get away with that."""
 
 import httpx
-from openai.types.chat import ChatCompletion
 
 from tests.support.server import ScriptedServer, call
 
@@ -18,6 +17,8 @@ def test_a_request_for_no_stream_is_refused_by_default():
 
 
 def test_where_allowed_it_gets_a_completion_that_the_vendors_types_accept():
+    from openai.types.chat import ChatCompletion  # This is too slow for every worker to import.
+
     with ScriptedServer([call("bash", command="ls")], unstreamed=True) as server:
         (choice,) = ChatCompletion.model_validate(ask(server).json()).choices
     assert choice.finish_reason == "tool_calls"

@@ -7,18 +7,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork.errors import AgentError, Ending
-from latchwork.events import CallStarted, Notice, Replied, Reserved, Result, SessionStarted
-from latchwork.messages import Reply, ToolCall, Usage
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.core.events import (
+    BudgetReservedEvent,
+    ModelResponseEvent,
+    NoticeEvent,
+    SessionStartEvent,
+    ToolCallEvent,
+)
+from latchwork.core.messages import Reply, ToolCall, Usage
+from latchwork.core.result import Result
 from latchwork.session.journal import FILE_NAME, FORMAT, Journal, read_journal
 
-HEADER = SessionStarted(FORMAT, "id", "/project", "1.0")
+HEADER = SessionStartEvent(FORMAT, "id", "/project", "1.0")
 TEXT = st.text() | st.sampled_from(["a\nb\r\n", "\u2028\x85", "\0"])
 CALLS = st.lists(st.builds(ToolCall, TEXT, TEXT, TEXT), max_size=2).map(tuple)
 EVENTS = st.lists(
-    st.builds(Notice, TEXT)
-    | st.builds(Reserved, st.integers(1, 9), TEXT, st.integers(0, 10**9), st.decimals(0, 99, places=12))
-    | st.builds(Replied, st.just(1), TEXT, st.builds(Reply, TEXT, CALLS, usage=st.builds(Usage))),
+    st.builds(NoticeEvent, TEXT)
+    | st.builds(
+        BudgetReservedEvent, st.integers(1, 9), TEXT, st.integers(0, 10**9), st.decimals(0, 99, places=12)
+    )
+    | st.builds(ModelResponseEvent, st.just(1), TEXT, st.builds(Reply, TEXT, CALLS, usage=st.builds(Usage))),
     max_size=5,
 ).map(lambda events: [HEADER, *events])
 JSON = st.recursive(
@@ -48,23 +57,25 @@ def read(path):
 def refusal(action, *arguments):
     with pytest.raises(AgentError) as caught:
         action(*arguments)
-    assert caught.value.ending is Ending.SESSION
+    assert caught.value.reason is ExitReason.SESSION
     return caught.value.cause
 
 
-@given(events=EVENTS, data=st.data())
-def test_cut_anywhere_it_keeps_every_whole_record_and_can_be_added_to(path, events, data):
+@given(events=EVENTS, lost=st.integers(min_value=0))
+def test_cut_anywhere_it_keeps_every_whole_record_and_can_be_added_to(path, events, lost):
     whole = save(path, events)
     assert read(path) == events
-    left = whole[: data.draw(st.integers(whole.index(b"\n") + 1, len(whole)))]
+    # The length varies with the digits of the time, so it cannot bound what Hypothesis draws.
+    cut_points = range(len(whole), whole.index(b"\n"), -1)
+    left = whole[: cut_points[lost % len(cut_points)]]
     path.write_bytes(left)
     kept = events[: left.count(b"\n")]
     assert read(path) == kept
 
     with closing(Journal(path.parent)) as journal:
         assert journal.drop_torn_record() == (not left.endswith(b"\n"))
-        journal.append(Notice("more"))
-    assert read(path) == [*kept, Notice("more")]
+        journal.append(NoticeEvent("more"))
+    assert read(path) == [*kept, NoticeEvent("more")]
 
 
 @given(events=EVENTS, data=st.data())
@@ -79,7 +90,7 @@ def test_a_spoilt_record_is_read_or_refused_but_never_skipped(path, events, data
     try:
         found = read(path)
     except AgentError as error:
-        assert error.ending is Ending.SESSION
+        assert error.reason is ExitReason.SESSION
         assert f"line {index + 1}" in error.cause or (index == 0 and "has format" in error.cause)
     else:
         del found[index], events[index]
@@ -102,8 +113,19 @@ def test_a_torn_record_of_any_length_is_dropped(path, tail):
 
 
 def test_a_bom_and_crlf_change_nothing(path):
-    path.write_bytes(b"\xef\xbb\xbf" + save(path, [HEADER, Notice("é")]).replace(b"\n", b"\r\n"))
-    assert read(path) == [HEADER, Notice("é")]
+    path.write_bytes(b"\xef\xbb\xbf" + save(path, [HEADER, NoticeEvent("é")]).replace(b"\n", b"\r\n"))
+    assert read(path) == [HEADER, NoticeEvent("é")]
+
+
+def test_deep_nesting_is_read_up_to_pythons_limit_and_is_damage_beyond_it(path):
+    def write(depth):
+        nested = b"[" * depth + b"]" * depth
+        path.write_bytes(save(path, [HEADER]) + b'{"type":"notice","text":"a","time":1,"x":%s}\n' % nested)
+
+    write(300)
+    assert read(path) == [HEADER, NoticeEvent("a")]
+    write(1_000_000)
+    assert "damaged at line 2" in refusal(read, path)
 
 
 def test_a_newer_format_is_refused_by_name_whatever_else_it_holds(path):
@@ -122,11 +144,15 @@ def test_after_a_failed_write_no_action_starts_even_if_the_error_was_swallowed(p
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) + 10, limits[1]))
         try:
             with suppress(AgentError):
-                journal.append(Notice("does not fit"))
+                journal.append(NoticeEvent("does not fit"))
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-        journal.append(Notice("winding down"))
-        for event in (Reserved(1, "model", 1, Decimal(1)), CallStarted("id", "search", "{}"), Result()):
+        journal.append(NoticeEvent("winding down"))
+        for event in (
+            BudgetReservedEvent(1, "model", 1, Decimal(1)),
+            ToolCallEvent("id", "search", "{}"),
+            Result(),
+        ):
             assert "cannot write" in refusal(journal.append, event)
     assert path.read_bytes() == whole

@@ -3,22 +3,16 @@
 import os
 import random
 import shutil
-import subprocess
-from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from latchwork.errors import AgentError
-from latchwork.events import CallAnswered, Demands, SnapshotTaken, TurnStarted
-from latchwork.messages import ToolResult
+from latchwork.core.errors import AgentError
+from latchwork.core.events import SnapshotEvent, ToolResultEvent
+from latchwork.core.messages import ToolResult
 from latchwork.session.patch import make_patch
-from latchwork.session.session import Session
-from latchwork.session.store import Store
-from latchwork.session.undo import plan_undo, save_edits
-from latchwork.session.work import read_work
-from latchwork.workspace.capture import MAX_FILE_BYTES
-from latchwork.workspace.snapshots import Snapshots
-from tests.support.command import Project
+from latchwork.session.undo import plan_undo
+from latchwork.workspace.snapshots.capture import MAX_FILE_BYTES
+from tests.support.played import Played
 from tests.support.trees import contents
 
 pytestmark = pytest.mark.anyio
@@ -26,44 +20,6 @@ pytestmark = pytest.mark.anyio
 NAMES = ["a", "b.txt", "sp ace", 'q"\\', "new\nline", "-n", "*", "日本", "\x1b[2J", ":(top)"]
 BODIES = [b"", b"one\n", b"a\r\nb\r\n", b"no end", b"\xff\xfe\0a", b"caf\xe9\n", b"\x1b[31m\n-- \n"]
 LINES = "".join(f"{number}\n" for number in range(20))
-
-
-class Played(Project):
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.store = Store(folder / "state")
-        self.store.sessions.mkdir(parents=True)
-        self.folder = self.store.create()
-        self.turns = 0
-
-    @asynccontextmanager
-    async def turn(self, killed=False):
-        snapshots = Snapshots(self.root, self.store.snapshots, self.folder.name)
-        with closing(Session(self.folder)) as session:
-            if self.turns:
-                session.replay()
-            self.turns += 1
-            session.open(self.root, lambda _event: None)
-            session.emit(TurnStarted(session.id, self.turns, str(self.root), "m", "act", Demands(), {}))
-            start = (await snapshots.take()).tree
-            session.emit(SnapshotTaken("start", start, start))
-            yield session
-            if not killed:
-                session.emit(SnapshotTaken("end", (await snapshots.take()).tree, start))
-
-    def work(self):
-        return read_work(self.folder, self.store)
-
-    async def undo(self):
-        work = self.work()
-        plan = await plan_undo(work)
-        saved = await save_edits(work, plan, self.store.root / "saved/s") if plan.conflicts else None
-        await work.snapshots.restore(plan.tree, plan.paths)
-        return plan, saved
-
-    async def apply_patch(self):
-        patch = (await make_patch(read_work(self.folder, self.store))).content
-        subprocess.run(["git", "apply"], input=patch, cwd=self.root, env=self.env, check=True)
 
 
 @pytest.fixture
@@ -155,7 +111,7 @@ async def test_an_edit_between_turns_that_the_session_then_wiped_is_not_lost(pla
     played.write({"file": "user\n"})
     async with played.turn():
         played.write({"file": "original\n"})
-    assert "cannot be told apart" in (await make_patch(played.work())).notes[0]
+    assert "cannot be told apart" in (await make_patch(played.changes())).notes[0]
     _, saved = await played.undo()
     assert (saved / "before-turn-2/file").read_text() == "user\n"
 
@@ -200,8 +156,8 @@ async def test_an_undo_that_stopped_half_way_can_be_run_again(played):
     async with played.turn():
         clear(played.root / "b")
         played.write({"a": "new", "b": "new", "d": "new", "e": "new"})
-    work = played.work()
-    await work.snapshots.restore((await plan_undo(work)).tree, ["a", "b"])
+    changes = played.changes()
+    await changes.snapshots.restore((await plan_undo(changes)).tree, ["a", "b"])
     plan, _ = await played.undo()
     assert (plan.conflicts, plan.paths, contents(played.root)) == (set(), {"b/c", "d", "e"}, before)
 
@@ -209,7 +165,7 @@ async def test_an_undo_that_stopped_half_way_can_be_run_again(played):
 async def test_after_a_kill_what_the_turn_was_seen_to_write_is_undone_without_force(played):
     async with played.turn(killed=True) as session:
         played.write({"seen": "model"})
-        session.emit(CallAnswered(ToolResult("1", "write_file", "done")))
+        session.emit(ToolResultEvent(ToolResult("1", "write_file", "done")))
     plan, _ = await played.undo()
     assert (plan.conflicts, contents(played.root)) == (set(), {})
 
@@ -222,12 +178,20 @@ async def test_files_with_no_copy_are_named_and_never_removed(played):
         played.write({"shrunk": "model", ".env": "model", ".gitignore": ""})
         clear(played.root / "gone")
         os.truncate(played.root / "grown", MAX_FILE_BYTES + 1)
-    patch = await make_patch(played.work())
+    patch = await make_patch(played.changes())
     assert patch.content.count(b"diff --git") == 1
     assert patch.notes == ["changed, but left out for want of a copy: .env, grown, shrunk"]
     plan, _ = await played.undo()
-    assert (plan.uncopied, plan.conflicts) == ([".env", "gone", "shrunk"], {"grown"})
+    assert (plan.uncopied, plan.conflicts) == ([".env", "gone", "shrunk"], set())
     assert [played.read(name) for name in ("shrunk", ".env", "grown")] == ["model", "model", "small"]
+
+
+async def test_a_moved_file_with_no_copy_stays_in_the_workspace(played):
+    os.truncate(played.write({"video": ""}).root / "video", MAX_FILE_BYTES + 1)
+    async with played.turn():
+        (played.root / "video").rename(played.root / "moved")
+    plan, _ = await played.undo()
+    assert ("video" in plan.uncopied, (played.root / "moved").exists()) == (True, True)
 
 
 async def test_a_patch_applies_in_a_workspace_below_the_top_of_its_repository(played):
@@ -248,3 +212,16 @@ async def test_nothing_is_undone_if_the_edits_cannot_be_saved(played):
     with pytest.raises(AgentError, match="cannot be saved"):
         await played.undo()
     assert played.read("file") == "user"
+
+
+async def test_edits_before_two_parts_of_one_turn_are_both_saved(played):
+    async with played.turn() as session:
+        for edit in ("first", "second"):
+            played.write({"file": "model"})
+            session.emit(SnapshotEvent("end", await played.snapshot(), ""))
+            played.write({"file": edit})
+            session.emit(SnapshotEvent("start", await played.snapshot(), ""))
+        played.write({"file": "model"})
+    _, saved = await played.undo()
+    assert (saved / "before-turn-1/file").read_text() == "first"
+    assert (saved / "before-turn-1-part-2/file").read_text() == "second"

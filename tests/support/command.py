@@ -5,20 +5,25 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from latchwork.errors import Ending
+from latchwork.core.errors import ExitReason
 from tests.support.server import ScriptedServer
-from tests.support.warm import run_warm
+from tests.support.warm import WarmProcess
 
 AGENT = str(Path(sys.executable).with_name("agent"))
 MODEL = "openai-compatible/scripted"
 WIRE_MODELS = [MODEL, "anthropic/scripted", "openai/scripted"]
 PATIENCE = 120
 _INHERITED = ("PATH", "LANG", "CARGO_HOME", "RUSTUP_HOME", "GOROOT", "SSL_CERT_FILE")
+
+
+def after(setup):
+    """The command, in a new interpreter that has first run `setup`."""
+    return (sys.executable, "-c", f"{setup}\nfrom latchwork.__main__ import main\nmain()")
 
 
 @dataclass
@@ -60,7 +65,7 @@ class Ran:
 
     def ended(self, name=None):
         """Assert that the exit status, the error line, the last line and any JSON tell the same story."""
-        ending = Ending[name] if name else None
+        ending = ExitReason[name] if name else None
         exit_code, code, status = (
             (ending.exit_code, ending.code, ending.status) if ending else (0, None, "completed")
         )
@@ -89,6 +94,8 @@ class Project:
             each.mkdir()
         self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self.env |= {"HOME": str(self.home), "TMPDIR": str(folder / "tmp"), "AGENT_MODEL": MODEL}
+        # Most tests are not about the evidence, and its runs would double their time.
+        self.env["AGENT_TESTS__COMPARE"] = "false"
         self.env["PATH"] = os.pathsep.join([str(Path(AGENT).parent), self.env["PATH"]])
 
     def write(self, files):
@@ -142,50 +149,51 @@ class Project:
         return self.agent(*arguments, script=script)
 
     def agent(self, *arguments, script=(), input=None, **how):
-        if input is None and how.keys() <= {"env", "cwd"} and not os.environ.get("LATCHWORK_COLD"):
-            return self._warm(arguments, script, **how)
         if input is not None:
             how["stdin"] = subprocess.PIPE
         with self.start(*arguments, script=script, **how) as running:
             return running.wait(input)
-
-    def _warm(self, arguments, script, env=None, cwd=None):
-        with ScriptedServer(script) as server:
-            environment = self._environment(server, env)
-            return _ran(server, *run_warm(list(map(str, arguments)), environment, cwd or self.root, PATIENCE))
 
     def _environment(self, server, changes):
         environment = {**self.env, "AGENT_BASE_URL": server.url, **(changes or {})}
         return {name: str(value) for name, value in environment.items() if value is not None}
 
     @contextmanager
-    def start(self, *arguments, script=(), env=None, program=(AGENT,), **popen):
-        with ExitStack() as stack:
-            server = stack.enter_context(ScriptedServer(script))
-            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-            process = subprocess.Popen(
-                [*program, *map(str, arguments)],
-                env=self._environment(server, env),
-                **{"cwd": self.root, **streams, **popen},
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            yield Running(process, server)
-
-
-def _ran(server, exit_code, stdout, stderr):
-    assert not server.rejections, stderr.decode()
-    return Ran(exit_code, stdout.decode(), stderr.decode(), server.requests)
+    def start(self, *arguments, script=(), env=None, program=None, setup="", **popen):
+        """Start the command, after the Python code `setup`. It is forked from a warm process if it can be."""
+        popen = {"cwd": self.root, "stdin": subprocess.DEVNULL, **popen}
+        can_be_warm = popen.keys() == {"cwd", "stdin"} and popen["stdin"] in (
+            subprocess.PIPE,
+            subprocess.DEVNULL,
+        )
+        with ScriptedServer(script) as server:
+            environment = self._environment(server, env)
+            if can_be_warm and program is None and not os.environ.get("LATCHWORK_COLD"):
+                process = WarmProcess(arguments, environment, setup=setup, **popen)
+            else:
+                program = after(setup) if setup else program
+                process = subprocess.Popen(
+                    [*(program or [AGENT]), *map(str, arguments)],
+                    env=environment,
+                    **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen},
+                )
+            with process:
+                try:
+                    yield Running(process, server)
+                finally:
+                    process.kill()
 
 
 @dataclass
 class Running:
-    process: subprocess.Popen
+    process: subprocess.Popen | WarmProcess
     server: ScriptedServer
 
     def wait(self, input=None):
         stdout, stderr = self.process.communicate(input, timeout=PATIENCE)
-        return _ran(self.server, self.process.returncode, stdout or b"", stderr or b"")
+        stdout, stderr = (stdout or b"").decode(), (stderr or b"").decode()
+        assert not self.server.rejections, stderr
+        return Ran(self.process.returncode, stdout, stderr, self.server.requests)
 
     def read_until(self, kind):
         """With --jsonl: the next event of this type."""

@@ -1,8 +1,12 @@
-from latchwork.tools.edit_file import EditFile
+from latchwork.tools.apply_patch import ApplyPatch
+from latchwork.tools.edits import EditFile, WriteFile
 from latchwork.tools.read_file import ReadFile
 from latchwork.tools.search import Search
-from latchwork.tools.write_file import WriteFile
-from latchwork.workspace.files import Files
+from latchwork.workspace.files.access import Files
+
+
+def patch_of(*lines):
+    return "\n".join(["*** Begin Patch", *lines, "*** End Patch"])
 
 
 class FileTools:
@@ -29,6 +33,9 @@ class FileTools:
 
     async def edit(self, path, old, new, **more):
         return await self._call(EditFile, path=path, old=old, new=new, **more)
+
+    async def patch(self, *lines):
+        return await self._call(ApplyPatch, input=patch_of(*lines))
 
     async def preview(self, tool, **arguments):
         return await tool(self.files).preview(tool.params(**arguments))

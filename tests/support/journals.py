@@ -1,36 +1,40 @@
 """Journals written event by event, for tests that need no run."""
 
+from dataclasses import replace
 from decimal import Decimal
 
-from latchwork import events
-from latchwork.messages import Reply, ToolCall, ToolResult, Usage
+from latchwork.core import events
+from latchwork.core.messages import Reply, ToolCall, ToolResult, Usage
+from latchwork.core.result import Result
+from latchwork.session.journal import to_json
 from latchwork.session.ledger import Ledger
-from latchwork.session.records import to_json
 
 USAGE = Usage(100, 10)
 
 
 def opening(workspace="/project", prompt="Do the job.", mode="act"):
-    return [events.SessionStarted(1, "0123abcd", str(workspace), "0"), *turn(1, workspace, prompt, mode)]
+    return [events.SessionStartEvent(1, "0123abcd", str(workspace), "0"), *turn(1, workspace, prompt, mode)]
 
 
 def turn(number, workspace="/project", prompt="Go on.", mode="act"):
-    started = events.TurnStarted("0123abcd", number, str(workspace), "a/b", mode, events.Demands(), {})
-    return [started, events.Instructed(prompt)]
+    started = events.TurnStartEvent(
+        "0123abcd", number, str(workspace), "a/b", mode, events.Requirements(), {}
+    )
+    return [started, events.UserPromptEvent(prompt)]
 
 
 def step(request, text="", agent="", call_id="c1"):
     """A request, its reply, one call and its result."""
     made = [
-        events.Reserved(request, "a/b", 500, Decimal("0.5")),
-        events.Settled(request, "settled", USAGE, Decimal("0.1")),
-        events.Replied(request, "a/b", Reply(text, (ToolCall(call_id, "search", "{}"),), text, usage=USAGE)),
-        events.CallStarted(call_id, "search", text),
-        events.CallAnswered(ToolResult(call_id, "search", text), f"@@ -0,0 +1 @@\n+{text}\n"),
+        events.BudgetReservedEvent(request, "a/b", 500, Decimal("0.5")),
+        events.UsageEvent(request, "settled", USAGE, Decimal("0.1")),
+        events.ModelResponseEvent(
+            request, "a/b", Reply(text, (ToolCall(call_id, "search", "{}"),), text, usage=USAGE)
+        ),
+        events.ToolCallEvent(call_id, "search", text),
+        events.ToolResultEvent(ToolResult(call_id, "search", text), f"@@ -0,0 +1 @@\n+{text}\n"),
     ]
-    for event in made if agent else ():
-        event.agent = agent
-    return made
+    return [replace(event, agent=agent) for event in made]
 
 
 def ended(earlier, **fields):
@@ -40,7 +44,7 @@ def ended(earlier, **fields):
         ledger.apply(event)
     by_model = {model: part.total() for model, part in ledger.by_model.items()}
     totals = {"usage": ledger.turn.total(), "usage_by_model": by_model}
-    return [*earlier, events.Result(**{"session": "0123abcd", "iterations": 1, **totals, **fields})]
+    return [*earlier, Result(**{"session": "0123abcd", "iterations": 1, **totals, **fields})]
 
 
 def write_journal(folder, recorded):

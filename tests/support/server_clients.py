@@ -6,9 +6,10 @@ import json
 import pytest
 
 from latchwork.config.settings import ModelSettings
-from latchwork.messages import Request, ToolSpec, UserMessage
+from latchwork.core.messages import Request, ToolSpec, UserMessage
 from latchwork.providers.base import ProviderError
-from latchwork.providers.choose import choose_model, open_model
+from latchwork.providers.factory import open_model
+from latchwork.providers.resolve import resolve_model
 from tests.support.server import ScriptedServer, raw
 
 PROVIDERS = ("anthropic", "openai", "openai-compatible")
@@ -26,6 +27,7 @@ class Client:
         self.model = model
         self.heard = ""
         self.thought = ""
+        self.notices = []
 
     def text(self, fragment):
         self.heard += fragment
@@ -33,8 +35,11 @@ class Client:
     def reasoning(self, fragment):
         self.thought += fragment
 
-    async def send(self, *history, system="Be brief.", **options):
-        return await self.model.send(Request(system, (TASK, *history), TOOLS, **options), self)
+    def notice(self, text):
+        self.notices.append(text)
+
+    async def send(self, *history, system="Be brief.", tools=TOOLS, **options):
+        return await self.model.send(Request(system, (TASK, *history), tools, **options), self)
 
     async def failure(self, *history, **options):
         with pytest.raises(ProviderError) as caught:
@@ -51,7 +56,7 @@ async def connect(provider, *script, model="m", tls=None, **settings):
     with ScriptedServer(script, tls=tls) as server:
         url = settings.pop("base_url", server.url).format(port=server.port)
         chosen = ModelSettings(name=f"{provider}/{model}", base_url=url, **settings)
-        async with contextlib.aclosing(open_model(choose_model(chosen, {}), chosen)) as opened:
+        async with contextlib.aclosing(open_model(resolve_model(chosen, {}), chosen)) as opened:
             yield Client(server, opened)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from latchwork.messages import Image
+from latchwork.core.messages import Image
 
 WIRES = {"/messages": "anthropic", "/responses": "responses", "/chat/completions": "chat"}
 
@@ -41,6 +41,10 @@ class Received:
     @property
     def tool_names(self):
         return [tool.get("function", tool).get("name") for tool in self.body.get("tools", [])]
+
+    @property
+    def custom_tool_names(self):
+        return [tool["name"] for tool in self.body.get("tools", []) if tool.get("type") == "custom"]
 
     @property
     def results(self):
@@ -115,7 +119,9 @@ def _responses_parts(body):
         kind = item.get("type", "message")
         if kind == "function_call":
             yield Part("call", item["arguments"], item["call_id"])
-        elif kind == "function_call_output":
+        elif kind == "custom_tool_call":
+            yield Part("call", json.dumps({"input": item["input"]}), item["call_id"])
+        elif kind in ("function_call_output", "custom_tool_call_output"):
             yield Part("result", _text(item["output"]), item["call_id"])
         elif kind == "message":
             yield Part(_role(item), _text(item["content"]))

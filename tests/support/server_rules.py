@@ -1,9 +1,11 @@
 """What the real services refuse, so that the scripted server can refuse it too."""
 
 import hashlib
+import itertools
 import json
 import re
 
+from tests.support.server_models import model_objections
 from tests.support.server_requests import blocks
 
 BAD_SIGNATURE = "Invalid `signature` in `thinking` block: it is bound to a different conversation"
@@ -13,7 +15,9 @@ def objection(request, unstreamed=False):
     """Why a real service would answer 400, or None."""
     rules = {"anthropic": _anthropic, "responses": _responses, "chat": _chat}[request.wire]
     try:
-        return next(_common(request, unstreamed), None) or next(rules(request), None)
+        return next(
+            itertools.chain(_common(request, unstreamed), rules(request), model_objections(request)), None
+        )
     except KeyError as error:
         return f"missing field {error}"
     except (ValueError, TypeError, AttributeError, IndexError) as error:
@@ -101,6 +105,13 @@ def _responses(request):
     if request.body.get("max_output_tokens", 16) < 16:
         yield "max_output_tokens is below the minimum of 16"
     items = [item for item in request.body["input"] if isinstance(item, dict)]
+    if request.custom_tool_names and request.body["model"].startswith("gpt-4"):
+        yield "this model does not support custom tools"
+    call_types = {item["call_id"]: item["type"] for item in items if item.get("type", "").endswith("_call")}
+    for item in items:
+        kind = item.get("type", "")
+        if kind.endswith("_call_output") and kind != f"{call_types.get(item['call_id'])}_output":
+            yield f"the output of {item['call_id']} is not of its call's type"
     for item, following in zip(items, [*items[1:], {"role": "user"}], strict=False):
         if item.get("type") != "reasoning":
             continue

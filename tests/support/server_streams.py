@@ -131,7 +131,7 @@ def _responses(answer, request, number, ids, usage):
     response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "output": []}
     response["model"] = request.body["model"]
     yield _event("response.created", response={**response, "status": "in_progress"})
-    for index, (item, blank, kind, text) in enumerate(_responses_items(answer, number, ids)):
+    for index, (item, blank, kind, text) in enumerate(_responses_items(answer, request, number, ids)):
         yield _event("response.output_item.added", output_index=index, item={**item, **blank})
         place = {"item_id": item["id"], "output_index": index, "content_index": 0, "summary_index": 0}
         yield from (Fragment(_event(f"response.{kind}.delta", **place, delta=p)) for p in _pieces(text))
@@ -155,7 +155,7 @@ def _responses(answer, request, number, ids, usage):
         yield _event("response.incomplete", response=response)
 
 
-def _responses_items(answer, number, ids):
+def _responses_items(answer, request, number, ids):
     """Each item, what is still blank when it is announced, and the kind and text of its deltas."""
     if answer.thinking is not None:
         item = {"type": "reasoning", "id": f"rs_{number}", "encrypted_content": seal(answer.thinking)}
@@ -167,6 +167,11 @@ def _responses_items(answer, number, ids):
         item["content"] = [{"type": "output_text", "text": answer.text, "annotations": []}]
         yield item, {"content": [], "status": "in_progress"}, "output_text", answer.text
     for index, call in enumerate(answer.calls):
+        if call.name in request.custom_tool_names:
+            text = json.loads(call.arguments)["input"]
+            item = {"type": "custom_tool_call", "id": f"ctc_{number}_{index}", "call_id": ids[index]}
+            yield item | {"name": call.name, "input": text}, {"input": ""}, "custom_tool_call_input", text
+            continue
         item = {"type": "function_call", "id": f"fc_{number}_{index}", "call_id": ids[index]}
         item |= {"name": call.name, "arguments": call.arguments, "status": "completed"}
         yield item, {"arguments": "", "status": "in_progress"}, "function_call_arguments", call.arguments

@@ -7,7 +7,7 @@ import select
 import termios
 from contextlib import contextmanager, suppress
 
-from latchwork.text import printable
+from latchwork.utils.text import printable
 from tests.support.command import PATIENCE
 
 

@@ -5,6 +5,7 @@ with its own environment, folder and pipes. LATCHWORK_COLD=1 starts the installe
 """
 
 import atexit
+import contextlib
 import json
 import os
 import signal
@@ -18,42 +19,76 @@ from functools import cache
 _one_at_a_time = threading.Lock()
 
 
-class Warm:
-    """A started command, with no stdin. `stdout` and `stderr` are descriptors that the caller closes."""
+class WarmProcess:
+    """A started command, with the part of `subprocess.Popen` that the tests use."""
 
-    def __init__(self, arguments, env, cwd):
-        (self.stdout, out_end), (self.stderr, err_end) = os.pipe(), os.pipe()
-        self._line, theirs = socket.socketpair()
+    def __init__(self, arguments, env, cwd, stdin=subprocess.DEVNULL, setup=""):
+        self.returncode = self.stdin = None
+        if stdin == subprocess.PIPE:
+            input_end, ours = os.pipe()
+            self.stdin = os.fdopen(ours, "wb", buffering=0)
+        else:
+            input_end = os.open(os.devnull, os.O_RDONLY)
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        self.stdout, self.stderr = os.fdopen(out, "rb"), os.fdopen(err, "rb")
+        self._supervisor, theirs = socket.socketpair()
+        descriptors = [theirs.detach(), input_end, out_end, err_end]
         with _one_at_a_time:
-            socket.send_fds(_parent(), [b"."], [theirs.fileno(), out_end, err_end])
-        for descriptor in (theirs.detach(), out_end, err_end):
+            socket.send_fds(_parent(), [b"."], descriptors)
+        for descriptor in descriptors:
             os.close(descriptor)
-        self._news = self._line.makefile("rb")
-        self._line.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
-        self.pid = int(self._news.readline())
+        self._supervisor.sendall(
+            json.dumps([list(map(str, arguments)), env, str(cwd), setup]).encode() + b"\n"
+        )
+        self.pid = self._receive(None)
 
-    def wait(self, timeout):
-        """The exit status. Past the timeout, the command is killed and TimeoutError is raised."""
-        self._line.settimeout(timeout)
-        with self._line, self._news:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.wait()
+        for stream in filter(None, (self.stdin, self.stdout, self.stderr, self._supervisor)):
+            stream.close()
+
+    def wait(self, timeout=None):
+        """Return the exit status. Past the timeout, kill the command and raise TimeoutError."""
+        if self.returncode is None:
             try:
-                return int(self._news.readline())
+                self.returncode = self._receive(timeout)
             except TimeoutError:
-                os.kill(self.pid, signal.SIGKILL)
+                self.kill()
                 raise
+        return self.returncode
 
+    def poll(self):
+        if self.returncode is None:
+            with contextlib.suppress(BlockingIOError):
+                self.returncode = self._receive(0)
+        return self.returncode
 
-def run_warm(arguments, env, cwd, timeout):
-    """Returns the exit status, stdout and stderr."""
-    command = Warm(arguments, env, cwd)
-    with ThreadPoolExecutor() as pool:
-        outputs = pool.map(_drain, (command.stdout, command.stderr))
-        return command.wait(timeout), *outputs
+    def communicate(self, input=None, timeout=None):
+        with ThreadPoolExecutor() as pool:
+            outputs = pool.map(lambda pipe: pipe and pipe.read(), (self.stdout, self.stderr))
+            if self.stdin:
+                with contextlib.suppress(BrokenPipeError), self.stdin:
+                    self.stdin.write(input or b"")
+            self.wait(timeout)
+            return tuple(outputs)
 
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
-def _drain(descriptor):
-    with os.fdopen(descriptor, "rb") as pipe:
-        return pipe.read()
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def _receive(self, timeout):
+        self._supervisor.settimeout(timeout)
+        return int(self._supervisor.recv(10))
 
 
 @cache
@@ -69,10 +104,10 @@ def _parent():
 
 
 def _serve():
-    """Returns only in a fork that is ready to be the command."""
+    """Fork for each request. This returns only in a fork that is ready to be the command."""
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         if os.fork() == 0:
             requests.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -82,35 +117,78 @@ def _serve():
     sys.exit()
 
 
-def _supervise(line, out, err):
-    with socket.socket(fileno=line) as test, test.makefile("rb") as orders:
-        arguments, env, cwd = json.loads(orders.readline())
+def _supervise(connection, *streams):
+    """Fork the command, and send the test its process id and then its exit status."""
+    with socket.socket(fileno=connection) as test, test.makefile("rb") as request:
+        arguments, env, cwd, setup = json.loads(request.readline())
         if pid := os.fork():
-            os.close(out)
-            os.close(err)
-            test.sendall(b"%d\n" % pid)
-            test.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            for descriptor in streams:
+                os.close(descriptor)
+            test.sendall(b"%10d" % pid)
+            test.sendall(b"%10d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
             os._exit(0)
-    for target, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), out, err)):
+    for target, descriptor in enumerate(streams):
         os.dup2(descriptor, target)
         os.close(descriptor)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     sys.argv = ["agent", *arguments]
+    exec(setup, {})
+
+
+def _preload():
+    """Import what runs would import late, and build the validators that they would build."""
+    import gc
+    import importlib
+    import pkgutil
+
+    from latchwork.cli.process import speed_up_start
+
+    speed_up_start()
+    import typer
+
+    import latchwork
+    from latchwork.cli.main import app
+    from latchwork.session import journal
+    from latchwork.tools.base import Params, params_schema
+    from latchwork.verification.tampering.edits import TestFiles
+
+    # These run in processes of their own, or load a large library that few tests need.
+    skipped = ("worker", "launcher", "plugins", ".mcp", ".web", ".integrations")
+    names = [module.name for module in pkgutil.walk_packages(latchwork.__path__, "latchwork.")]
+    names = [name for name in names if not any(part in name for part in skipped)]
+    libraries = (
+        "anyio._backends._asyncio",
+        "httpcore",
+        "jinja2",
+        "tree_sitter",
+        "tree_sitter_bash",
+        "wcmatch.glob",
+    )
+    for name in (*names, *libraries):
+        importlib.import_module(name)
+    for event_type in journal.EVENT_TYPES:
+        journal.adapter(event_type)
+    TestFiles([])  # Its patterns stay in the cache of `re`.
+    typer.main.get_command = cache(typer.main.get_command)
+    for params in Params.__subclasses__():
+        params_schema(params)
+    for command in typer.main.get_command(app).commands.values():
+        for parameter in command.params:
+            parameter.get_runtime_param()
+    gc.freeze()
 
 
 if __name__ == "__main__":
-    import gc
-
-    import anyio._backends._asyncio  # noqa: F401
-    import httpcore  # noqa: F401
-
-    import latchwork.cli.boundary
-    import latchwork.cli.turn_command
-    import latchwork.providers.client  # noqa: F401
     from latchwork.__main__ import main
 
-    gc.freeze()
+    _preload()
     _serve()
-    main()
+    try:
+        main()
+    except SystemExit as stop:
+        # This is the interpreter's exit, less freeing every object, which would copy all shared pages.
+        threading._shutdown()
+        atexit._run_exitfuncs()
+        os._exit(stop.code)

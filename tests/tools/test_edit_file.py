@@ -20,7 +20,14 @@ LITERAL = r"$$ $& $1 \n \1 \g<0>"
 EDITS = {
     "CRLF without a final newline": (b"a\r\nb\r\nc", "b\nc", "x\ny\nz", b"a\r\nx\r\ny\r\nz"),
     "first line after a BOM": (codecs.BOM_UTF8 + b"a\n", "a", "b", codecs.BOM_UTF8 + b"b\n"),
-    "cp1252": (b"caf\xe9 \x81\na\n", "a\n", "\u20ac\n", b"caf\xe9 \x81\n\x80\n"),
+    "cp1252": (b"caf\xe9 \x81\na\n", "a\n", "b\n", b"caf\xe9 \x81\nb\n"),
+    "undecodable bytes that are repeated": (
+        b"f('d\xe9j\xe0')",
+        "('d\ufffdj\ufffd'",
+        "(1, 'd\ufffdj\ufffd'",
+        b"f(1, 'd\xe9j\xe0')",
+    ),
+    "big-endian UTF-16": ("\ufeffa".encode("utf-16-be"), "a", "b", "\ufeffb".encode("utf-16-be")),
     "UTF-16": ("a\r\nb".encode("utf-16"), "b", "\u03bb\nc", "a\r\n\u03bb\r\nc".encode("utf-16")),
     "UTF-8 with a stray byte": (b"\xc3\xa9\xff a", "a", "b", b"\xc3\xa9\xff b"),
     "mixed line ends": (b"a\r\nb\nc\r\nd\n", "a\nb\nc\n", "a\nb\nx\nc\n", b"a\r\nb\nx\nc\r\nd\n"),
@@ -69,7 +76,14 @@ async def test_an_edit_changes_only_the_bytes_it_means(tools, before, old, new, 
         (b"1\n2\n3\ntotal = price * count\n", "total = price * amount", "x", "line 3 on:\n3\ntotal = price"),
         (b"1\n2\n3\ndef f():\n  return 1\n", "def f():\n  return 2", "x", "line 3 on:\n3\ndef f"),
         (b"the new wording\n", "zzz", "the new wording", "already at line 1"),
-        (b"caf\xe9 a", " a", " \u03bb", "cp1252, cannot hold"),
+        (
+            b"caf\xe9 a",
+            " a",
+            " \u03bb",
+            r"byte 0xE9 on line 1\), so writing non-ASCII text would need a guess",
+        ),
+        (b"caf\xe9 pr\xe8s", "caf\ufffd pr\ufffds", "pr\ufffds caf\ufffd", "need a guess"),
+        ("# \u30a2".encode("shift_jis"), "A", "B", "cut a character in two"),
         (b"a", "", "x", "empty"),
         (b"a", "a", "a", "changes nothing"),
         (b"a\0\0\0b", "a", "x", "binary"),
@@ -95,6 +109,11 @@ async def test_a_guess_is_shown_a_short_file_but_not_a_long_one(tools, old, new)
     await tools.write("short", "seen")
     with pytest.raises(ToolError, match="has not been read"):
         await tools.write("long", "unseen")
+
+
+async def test_an_edit_says_that_it_kept_bytes_that_do_not_decode(tools):
+    tools.put("f", "a\n# \u4e2d\u6587\n".encode("gbk"))
+    assert "Note: f is not valid UTF-8 (byte 0xD6 on line 2)" in (await tools.edit("f", "a", "b")).text
 
 
 async def test_all_replaces_every_place(tools):
@@ -146,6 +165,6 @@ PIECES = st.lists(st.sampled_from(["a", " ", "\t", "\u00e9", "\r\n", "\n"]), max
 @given(before=PIECES, after=PIECES, encoding=st.sampled_from(["utf-8-sig", "utf-16", "cp1252"]))
 async def test_bytes_around_an_edit_never_change(tmp_path, before, after, encoding):
     tools = FileTools(tmp_path)
-    path = tools.put("f", f"{before}X\r\nY{after}".encode(encoding))
+    path = tools.put("f", f"{before} X\r\nY{after}".encode(encoding))
     await tools.edit("f", "X\nY", "X\nZ")
-    assert path.read_bytes() == f"{before}X\r\nZ{after}".encode(encoding)
+    assert path.read_bytes() == f"{before} X\r\nZ{after}".encode(encoding)

@@ -1,8 +1,7 @@
 import pytest
 
 from latchwork.tools.base import ToolError
-from latchwork.tools.edit_file import EditFile
-from latchwork.tools.write_file import WriteFile
+from latchwork.tools.edits import EditFile, WriteFile
 from tests.support.file_tools import FileTools
 
 pytestmark = pytest.mark.anyio

@@ -5,11 +5,10 @@ import tracemalloc
 import pytest
 
 from latchwork.tools.base import ToolError
-from latchwork.tools.edit_file import EditFile
+from latchwork.tools.edits import EditFile, WriteFile
 from latchwork.tools.read_file import ReadFile
 from latchwork.tools.search import Search
-from latchwork.tools.write_file import WriteFile
-from latchwork.workspace import blocks
+from latchwork.utils import text as text_module
 from tests.support.file_tools import FileTools
 from tests.support.pictures import png
 
@@ -28,14 +27,27 @@ def test_the_four_specs_stay_small(tools):
     assert len(json.dumps(sent, separators=(",", ":"))) < 1400
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("block", [1, 3, 1 << 20])
 async def test_a_file_reads_the_same_in_any_encoding_and_block_size(tools, monkeypatch, encoding, block):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", block)
+    monkeypatch.setattr(text_module, "BLOCK_BYTES", block)
     tools.put("f", "one\r\ncaf\u00e9\r\nthree".encode(encoding))
     assert await tools.read("f") == "one\ncaf\u00e9\nthree"
-    assert await tools.read("f", offset=2, limit=1) == "caf\u00e9\n[lines 2-2 shown; offset=3 continues]"
+    assert await tools.read("f", offset=2, limit=1) == "caf\u00e9\n[lines 2-2 of 3 shown; offset=3 continues]"
     assert await tools.read("f", offset=3, limit=1) == "three"
+
+
+async def test_bytes_that_do_not_decode_are_marked_and_a_note_says_why(tools):
+    tools.put("menu.txt", b"caf\xe9")
+    assert (await tools.read("menu.txt")).startswith("caf\ufffd\n[menu.txt is not valid UTF-8")
+
+
+async def test_source_with_a_stray_nul_can_be_read_searched_and_edited(tools):
+    path = tools.put("split.py", "SEPARATOR = '\0'\n")
+    assert await tools.read("split.py") == "SEPARATOR = '\0'\n"
+    assert await tools.search("SEP") == "split.py:1:SEPARATOR = '\0'"
+    await tools.edit("split.py", "SEPARATOR", "END")
+    assert path.read_bytes() == b"END = '\0'\n"
 
 
 async def test_following_the_offsets_gives_the_whole_file(tmp_path):
@@ -97,6 +109,6 @@ async def test_a_gigabyte_log_and_a_huge_line_are_read_in_bounded_memory(tools):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert log == "entry\n" * 5000 + "[lines 1-5000 shown; offset=5001 continues]"
-    assert line.startswith("x" * 30_000 + "\n[line 1 is cut at 30,000 characters")
+    assert log == "entry\n" * 5000 + "[lines 1-5000 of a 1,024 MiB file shown; offset=5001 continues]"
+    assert line.startswith("x" * 30_000 + "\n[line 1 of 1 is cut at 30,000 characters")
     assert peak < 8 << 20

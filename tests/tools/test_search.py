@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 
 import pytest
 
@@ -23,8 +24,43 @@ async def test_search_skips_ignored_binary_and_special_files_but_not_hidden_ones
     tools.put("json.py", "raise SystemExit(3)")
     os.mkfifo(tools.root / "fifo")
     (tools.root / "loop").symlink_to(".")
-    assert await tools.search("ne+dle") == ".hidden:2:needle\na/z.py:2:needle\nb.py:2:needle"
+    assert (await tools.search("ne+dle")).split("\n") == [
+        *(".hidden:2:needle", "a/z.py:2:needle", "b.py:2:needle"),
+        *("[not searched (link): loop]", "[not searched (binary): binary]"),
+    ]
+    assert await tools.search("needle", path=".git") == ".git/config:2:needle"
     assert await tools.search("needle", path="build") == "build/out:2:needle"
+
+
+async def test_tracked_files_are_searched_whatever_the_ignore_rules_say(tools):
+    for name in ("lib/kept.py", "lib/deleted.py"):
+        tools.put(name, "needle")
+    subprocess.run("git init -q && git add .", shell=True, cwd=tools.root, check=True)
+    (tools.root / "lib/deleted.py").unlink()
+    tools.put("lib/untracked.py", "needle")
+    tools.put(".gitignore", "lib/")
+    assert await tools.search("needle") == "lib/kept.py:1:needle"
+    assert await tools.search(path="lib") == "lib/kept.py\nlib/untracked.py"
+
+
+async def test_an_empty_result_says_what_was_ignored_but_names_no_hidden_folder(tools):
+    for name in ("node_modules/a.js", "out/a", "secret/a", ".env"):
+        tools.put(name, "needle")
+    tools.put(".gitignore", "out\nsecret\n.env")
+    found = await tools.search("needle", hides=lambda path: path.name == "secret")
+    assert found.startswith("No matches.\n[not searched (ignored): node_modules/, out/; 1 file.")
+    assert await tools.search("needle", path="node_modules") == "node_modules/a.js:1:needle"
+
+
+async def test_a_file_that_does_not_decode_is_named_if_the_pattern_is_not_ascii(tools):
+    tools.put("menu", b"caf\xe9")
+    assert await tools.search("caf") == "menu:1:caf\ufffd"
+    assert (await tools.search("caf\u00e9")).endswith("not valid UTF-8): menu]")
+
+
+async def test_a_glob_of_too_many_choices_is_refused(tools):
+    with pytest.raises(ToolError, match="glob cannot be used"):
+        await tools.search(glob="{a,b}" * 40)
 
 
 async def test_an_invalid_regex_is_searched_as_plain_text(tools):
@@ -78,3 +114,35 @@ async def test_hidden_files_are_in_no_result_and_do_not_count_towards_the_limit(
     assert await tools.search("needle", hides=secret.__eq__) == "b:1:needle"
     assert await tools.search(hides=secret.__eq__) == "b"
     assert await tools.search("needle", path=secret.name, hides=secret.__eq__) == "No matches."
+
+
+async def test_context_shows_each_line_once_and_parts_the_groups(tools):
+    tools.put("a", "hit\r\n2\r\nhit\r\nhit\r\n5\r\n6\r\n7\r\nhit")
+    assert (await tools.search("hit", context=1)).split("\n") == [
+        *("a:1:hit", "a-2-2", "a:3:hit", "a:4:hit", "a-5-5", "--", "a-7-7", "a:8:hit")
+    ]
+
+
+async def test_context_shows_nothing_of_a_hidden_file(tools):
+    tools.put("open", "hit\nnext\n"), tools.put("secret", "hit\nkey\n")
+    found = await tools.search("hit", hides=lambda path: path.name == "secret", context=9)
+    assert found == "open:1:hit\nopen-2-next"
+
+
+@pytest.mark.parametrize(
+    ("glob", "start", "expected"),
+    [
+        ("*.py", "", ["a.py", "src/b.py"]),
+        ("**/*.{py,ts}", "src", ["src/[id]/c.ts", "src/b.py"]),
+        ("./src/*.py", "", ["src/b.py"]),
+        ("src/*.py", "src", ["src/b.py"]),
+        ("src/[id]/*", "", ["src/[id]/c.ts"]),
+        ("ROOT/*.py", "", ["a.py"]),
+        ("!src/", "", ["a.py"]),
+    ],
+)
+async def test_globs_pick_files_by_name_or_path(tools, glob, start, expected):
+    for name in ("a.py", "src/b.py", "src/[id]/c.ts"):
+        tools.put(name, "")
+    found = await tools.search(glob=glob.replace("ROOT", str(tools.root)), path=start)
+    assert found.split("\n") == expected

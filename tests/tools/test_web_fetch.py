@@ -13,11 +13,11 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork.text import NotTextError
 from latchwork.tools.base import ToolError
-from latchwork.tools.web import content, download
+from latchwork.tools.web import download
 from latchwork.tools.web.to_markdown import convert
-from latchwork.tools.web_fetch import WebFetch
+from latchwork.tools.web.tool import WebFetch
+from latchwork.utils.text import NotTextError
 from tests.support.website import page, redirect, website
 
 pytestmark = pytest.mark.anyio
@@ -195,7 +195,7 @@ async def test_a_slow_conversion_is_killed(web, monkeypatch):
         return started[0]
 
     monkeypatch.setattr(asyncio, "create_subprocess_exec", watched)
-    monkeypatch.setattr(content, "CONVERSION_SECONDS", 0.01)
+    monkeypatch.setattr(download, "CONVERSION_SECONDS", 0.01)
     web.pages["/"] = page("<div>x" * 500_000)
     with pytest.raises(ToolError, match="could not be converted within"):
         await web.fetch()
@@ -260,7 +260,7 @@ def test_a_deeply_nested_page_still_gives_its_words():
 @given(st.binary(), st.sampled_from([None, "utf-7", "utf-16", "idna", "zlib", "a\0", "sjis", "punycode"]))
 def test_any_bytes_in_any_charset_are_sendable_text_or_binary(data, charset):
     try:
-        text = content.decoded(data, charset)
+        text = download.decoded(data, charset)
     except NotTextError:
         return
     assert b"\0" not in text.encode()

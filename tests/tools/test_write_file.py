@@ -25,12 +25,21 @@ async def test_a_new_file_gets_its_folders_and_its_exact_content(tools):
     assert output.diff.endswith("@@ -0,0 +1,2 @@\n+one\n+two\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_overwriting_keeps_encoding_and_line_ends(tools, encoding):
     path = tools.put("f", "\u00e9\r\n".encode(encoding))
     await tools.read("f")
     await tools.write("f", "\u00e8\nb\n")
     assert path.read_bytes() == "\u00e8\r\nb\r\n".encode(encoding)
+
+
+async def test_overwriting_keeps_bytes_that_do_not_decode_and_guesses_no_others(tools):
+    path = tools.put("f", b"caf\xe9\r\na\r\n")
+    await tools.read("f")
+    with pytest.raises(ToolError, match="need a guess"):
+        await tools.write("f", "caf\u00e9\nb\n")
+    await tools.write("f", "b\ncaf\ufffd\n")
+    assert path.read_bytes() == b"b\r\ncaf\xe9\r\n"
 
 
 async def test_an_unread_file_is_not_overwritten_even_after_an_edit(tools):
@@ -180,3 +189,18 @@ async def test_a_dependency_that_git_tracks_can_be_edited(tools):
     subprocess.run("git init -q && git add -f .", shell=True, cwd=tools.root, check=True)
     await tools.edit("node_modules/vendored.js", "a", "b")
     assert path.read_text() == "b"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["*** Add File: node_modules/new.js", "+a"],
+        ["*** Delete File: node_modules/old.js"],
+        ["*** Update File: app.js", "*** Move to: node_modules/app.js"],
+    ],
+)
+async def test_a_patch_cannot_change_an_untracked_dependency(tools, lines):
+    tools.put("node_modules/old.js", "a")
+    tools.put("app.js", "a")
+    with pytest.raises(ToolError, match="dependency"):
+        await tools.patch(*lines)

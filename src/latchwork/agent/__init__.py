@@ -1,1 +1,1 @@
-"""The loop, and what steers and stops it."""
+"""The agent's loop, and what steers and limits it."""

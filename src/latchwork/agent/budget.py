@@ -1,166 +1,319 @@
-"""The token and money caps. Nothing is sent that has not been reserved here, and all is settled."""
+"""The token and money caps. Each request is reserved here before it is sent, and settled afterwards."""
 
 import asyncio
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Decimal
+from typing import NamedTuple, Protocol
 
-from latchwork.agent.endpoint import Endpoint
-from latchwork.config.values import format_count
-from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import Emit, Reserved, Settled
-from latchwork.messages import Usage
-from latchwork.paths import user_name
+from latchwork.config.types import format_count
+from latchwork.core.errors import AgentError, ExitReason, resume_step
+from latchwork.core.events import BudgetReservedEvent, Emit, UsageEvent
+from latchwork.core.messages import Usage, token_counts
+from latchwork.providers.base import PORTABLE_OUTPUT_TOKENS
+from latchwork.providers.factory import ModelHandle
 from latchwork.session.ledger import Ledger
-from latchwork.wording import dollars
+from latchwork.utils.format import format_usd
+from latchwork.utils.paths import user_name
 
-_LEAST_OUTPUT = 16  # the lowest limit that every wire takes
-_LARGEST_REPLY = 128_000  # what a request without a limit is taken to risk
-_PORTABLE_LIMIT = 16_384  # a higher limit is refused by some servers that need none
+_MIN_OUTPUT = 16  # This is the lowest output limit that every API accepts.
+_LARGEST_REPLY = 128_000  # This is reserved for a request if neither it nor its model has an output limit.
+# A lost reply keeps its whole reservation, so some of the room is held back for asking again.
+_RESERVED_SHARE = 0.75
+_SHORTEST_SHARED_REPLY = 1024  # Below this, the last of a shared budget would only buy replies that are cut.
 
 
 @dataclass(frozen=True)
-class Need:
-    endpoint: Endpoint
-    input_tokens: int  # an estimate on the high side
+class RequestEstimate:
+    """A request that is about to be sent, with its input estimated on the high side."""
+
+    model: ModelHandle
+    input_tokens: int
+    long_cache: bool = False
 
     def cost(self, output_tokens: int) -> Decimal:
-        """At the dearest of the rates that input can be billed at."""
-        size, output = self.input_tokens, output_tokens
-        worst = (Usage(size, output), Usage(0, output, size), Usage(0, output, 0, size))
-        return max(self.endpoint.prices.cost(usage) or Decimal(0) for usage in worst)
+        """Return the request's cost if its input is billed at the highest of the input rates."""
+        return self.model.prices.highest_cost(self.input_tokens, output_tokens, self.long_cache)
 
 
 @dataclass(frozen=True)
 class Reservation:
+    """The tokens that are set aside for one request."""
+
     request: int
-    endpoint: Endpoint
+    model: ModelHandle
     tokens: int
     output_limit: int | None
-    lowered: bool  # by a cap, below what the model would have had
+    is_lowered: bool  # A cap has made the output limit lower than the model's usual one.
+    long_cache: bool = False
+    lease_id: str | None = None  # This is set if a shared budget pays for the request.
 
 
 @dataclass
 class TokenPool:
+    """A token cap, and how much of it is taken."""
+
     limit: int
     used: int = 0
     reserved: int = 0
 
 
-@dataclass
-class Budget:
-    """One agent's. It draws on each of its pools of tokens, and on the session's money."""
+class Grant(NamedTuple):
+    """The money that a shared budget has set aside for one request."""
 
-    ledger: Ledger
-    pools: Sequence[TokenPool]
-    emit: Emit
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
-    _least_output: int = _LEAST_OUTPUT
+    id: str
+    amount: Decimal
+
+
+class SharedBudget(Protocol):
+    """Money that other processes draw on too, as the targets of a batch do."""
+
+    is_capped: bool
+
+    async def lease(self, model: str, wanted: Decimal, least: Decimal) -> Grant:
+        """Wait for an amount between `least` and `wanted`, or raise if there will be none."""
+
+    def settle(self, lease_id: str, cost: Decimal | None, tokens: int, *, lost: bool) -> None: ...
+
+
+class TokenCapError(AgentError):
+    """The next request does not fit in `pool`."""
+
+    def __init__(self, pool: TokenPool, needed: int) -> None:
+        super().__init__(
+            ExitReason.TOKEN_BUDGET,
+            f"{pool.used:,} of {pool.limit:,} tokens used, and the next request may need {needed:,}",
+            [resume_step("--max-tokens", format_count(max(pool.limit * 2, needed * 10)))],
+            {"max_tokens": pool.limit, "used": pool.used, "next_estimate": needed},
+        )
+        self.pool = pool
+
+
+class Budget:
+    """One agent's share of the caps. It draws on each of its token pools, and on the session's money."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        pools: Sequence[TokenPool],
+        emit: Emit,
+        settled: asyncio.Event | None = None,
+        advance: Reservation | None = None,
+        shared: SharedBudget | None = None,
+    ) -> None:
+        """Create a budget. Budgets that share a cap must share `settled`, which wakes those that wait.
+
+        `advance` is a reservation that was already made for the agent's first request.
+        """
+        self.ledger = ledger
+        self.pools = pools
+        self._emit = emit
+        self._settled = settled or asyncio.Event()
+        self._advance = advance
+        self._shared = shared
+        self._min_output = _MIN_OUTPUT
+        self._parent: Budget | None = None
+        self._children_at_work = 0
+
+    def for_child(self, max_tokens: int, emit: Emit, advance: Reservation | None = None) -> "Budget":
+        """Return a budget that draws on this one, and has a token cap of its own too."""
+        pool = TokenPool(max_tokens, reserved=advance.tokens if advance else 0)
+        child = Budget(self.ledger, [*self.pools, pool], emit, self._settled, advance, self._shared)
+        child._parent = self
+        return child
+
+    @contextmanager
+    def child_at_work(self) -> Iterator[None]:
+        """Count a child among those that divide this budget's room for replies."""
+        self._children_at_work += 1
+        try:
+            yield
+        finally:
+            self._children_at_work -= 1
 
     @property
     def overdrawn(self) -> bool:
+        """Whether a reply has crossed a cap."""
         ledger = self.ledger
-        out_of_money = ledger.cap is not None and ledger.spent + ledger.unknown > ledger.cap
+        out_of_money = ledger.cap is not None and ledger.committed - ledger.reserved > ledger.cap
         return out_of_money or any(pool.used > pool.limit for pool in self.pools)
 
-    async def reserve(self, *needs: Need) -> list[Reservation]:
-        """All or none. Where requests under way hold what is needed, it waits for them to settle."""
-        while self._worth_waiting(needs):
-            self.settled.clear()
-            await self.settled.wait()
-        by_tokens, by_money = self._by_tokens(needs), self._by_money(needs)
-        if self.ledger.stopped_at_cap or by_money < self._least_output:
-            raise self._out_of_money(needs)
-        if by_tokens < self._least_output:
-            raise self._out_of_tokens(needs)
-        return [self._hold(need, min(by_tokens, by_money)) for need in needs]
+    def is_exhausted_by(self, error: AgentError) -> bool:
+        """Return whether the error is about one of this budget's caps, and not about a child's own."""
+        if isinstance(error, TokenCapError):
+            return any(pool is error.pool for pool in self.pools)
+        return error.reason is ExitReason.SPEND_CAP
+
+    async def reserve(self, estimate: RequestEstimate) -> Reservation:
+        """Set aside what one request may use, or raise if it does not fit."""
+        if self._advance and self._advance.model is estimate.model:
+            reservation, self._advance = self._advance, None
+        else:
+            self.release_advance()
+            [reservation] = await self.reserve_together([estimate])
+        try:
+            return await _with_lease(reservation, estimate, self._shared) if self._shared else reservation
+        except BaseException:
+            self.release(reservation)
+            raise
+
+    async def reserve_together(self, estimates: Sequence[RequestEstimate]) -> list[Reservation]:
+        """Reserve for all of these requests, or raise and reserve for none.
+
+        If other requests have reserved the room that is needed, this waits for them to settle.
+        """
+        while self._is_worth_waiting(estimates):
+            self._settled.clear()
+            await self._settled.wait()
+        by_tokens = self._output_by_tokens(estimates)
+        by_money = self._output_by_money(estimates)
+        if self.ledger.stopped_at_cap or by_money < self._min_output:
+            raise self._money_cap_error(estimates)
+        if by_tokens < self._min_output:
+            tightest = min(self.pools, key=lambda pool: pool.limit - pool.used)
+            needed = sum(estimate.input_tokens + self._min_output for estimate in estimates)
+            raise TokenCapError(tightest, needed)
+        share = self._fair_share(estimates)
+        return [self._open(estimate, min(by_tokens, by_money), share) for estimate in estimates]
 
     def settle(
         self, reservation: Reservation, usage: Usage, *, lost: bool = False, cut: bool = False
     ) -> None:
-        if cut and reservation.lowered and reservation.output_limit:
-            # It was the cap that cut the reply, so asking again with no more room would only waste the rest.
-            self._least_output = reservation.output_limit + 1
-        if lost and usage.estimated and reservation.output_limit:  # a guess must not pass for an overrun
-            usage = replace(usage, output_tokens=min(usage.output_tokens, reservation.output_limit))
-        cost = reservation.endpoint.prices.cost(usage)
-        self._close(reservation, Settled(reservation.request, "unknown" if lost else "settled", usage, cost))
+        """Replace a reservation with what was used. `cut` means that the reply reached its output limit."""
+        limit = reservation.output_limit
+        # A reply that stops far below a high limit was cut by the server's own limit.
+        reached_limit = limit and limit <= max(PORTABLE_OUTPUT_TOKENS, usage.output_tokens * 2)
+        if limit and cut and reservation.is_lowered and reached_limit:
+            # The cap cut the reply, so asking again with no more room would only waste the rest.
+            self._min_output = limit + 1
+        if limit and lost and usage.estimated:
+            # An estimate that is too high must not look like a crossed cap.
+            usage = replace(usage, output_tokens=min(usage.output_tokens, limit))
+        cost = reservation.model.prices.charge(usage, reservation.long_cache)
+        event = UsageEvent(reservation.request, "unknown" if lost else "settled", token_counts(usage), cost)
+        self._close(reservation, event)
 
     def release(self, reservation: Reservation) -> None:
-        self._close(reservation, Settled(reservation.request, "released", Usage(), None))
+        """Give back the reservation of a request that cost nothing."""
+        self._close(reservation, UsageEvent(reservation.request, "released", Usage(), None))
 
-    def _worth_waiting(self, needs: Sequence[Need]) -> bool:
-        """Whether these replies would be short of room that requests under way may yet give back."""
-        usual = max(need.endpoint.choice.default_output_tokens or _PORTABLE_LIMIT for need in needs)
-        enough = max(min(usual, _PORTABLE_LIMIT), self._least_output)
-        at_best = min(self._by_tokens(needs, at_best=True), self._by_money(needs, at_best=True))
-        return min(self._by_tokens(needs), self._by_money(needs)) < min(enough, at_best)
+    def release_advance(self) -> None:
+        """Give back the advance reservation, unless it has been used."""
+        advance, self._advance = self._advance, None
+        if advance:
+            self.release(advance)
 
-    def _by_tokens(self, needs: Sequence[Need], *, at_best: bool = False) -> int:
-        """The longest reply that each of these requests can have; `at_best`, if all else were released."""
-        left = min(pool.limit - pool.used - (0 if at_best else pool.reserved) for pool in self.pools)
-        return (left - sum(need.input_tokens for need in needs)) // len(needs)
+    def _is_worth_waiting(self, estimates: Sequence[RequestEstimate]) -> bool:
+        """Return whether these replies are short of room that running requests may yet give back."""
+        usual = max(each.model.config.default_output_tokens or PORTABLE_OUTPUT_TOKENS for each in estimates)
+        enough = max(min(usual, PORTABLE_OUTPUT_TOKENS), self._min_output)
+        available = min(self._output_by_tokens(estimates), self._output_by_money(estimates))
+        return available < min(enough, self._output_at_best(estimates))
 
-    def _by_money(self, needs: Sequence[Need], *, at_best: bool = False) -> int:
+    def _output_at_best(self, estimates: Sequence[RequestEstimate]) -> int:
+        """Return the longest reply that the caps allow if running requests give back all their room."""
+        return min(
+            self._output_by_tokens(estimates, ignore_reserved=True),
+            self._output_by_money(estimates, ignore_reserved=True),
+        )
+
+    def _fair_share(self, estimates: Sequence[RequestEstimate]) -> int:
+        """Return the longest reply that leaves room for a retry, and for the agents that work alongside."""
+        share = int(self._own_room(estimates) * _RESERVED_SHARE)
+        return max(share, PORTABLE_OUTPUT_TOKENS, self._min_output)
+
+    def _own_room(self, estimates: Sequence[RequestEstimate]) -> int:
+        """Return the room for a reply, with a parent's room divided evenly among its children at work."""
+        room, parent = self._output_at_best(estimates), self._parent
+        if parent is None:
+            return room
+        return min(room, parent._own_room(estimates) // max(1, parent._children_at_work))
+
+    def _output_by_tokens(
+        self, estimates: Sequence[RequestEstimate], *, ignore_reserved: bool = False
+    ) -> int:
+        """Return the longest reply that the token caps allow each of these requests."""
+        if ignore_reserved:
+            left = min(pool.limit - pool.used for pool in self.pools)
+        else:
+            left = min(pool.limit - pool.used - pool.reserved for pool in self.pools)
+        return (left - sum(estimate.input_tokens for estimate in estimates)) // len(estimates)
+
+    def _output_by_money(self, estimates: Sequence[RequestEstimate], *, ignore_reserved: bool = False) -> int:
+        """Return the longest reply that the money cap allows each of these requests."""
         if self.ledger.cap is None:
-            return 2**63
-        inputs = sum(need.cost(0) for need in needs)
-        left = self.ledger.cap - self.ledger.committed - inputs + (self.ledger.reserved if at_best else 0)
-        per_token = sum(need.cost(1) for need in needs) - inputs
-        return 0 if left < 0 else int(left / per_token) if per_token else 2**63
+            return sys.maxsize
+        input_cost = sum(estimate.cost(0) for estimate in estimates)
+        left = self.ledger.cap - self.ledger.committed - input_cost
+        if ignore_reserved:
+            left += self.ledger.reserved
+        if left < 0:
+            return 0
+        cost_per_token = sum(estimate.cost(1) for estimate in estimates) - input_cost
+        return int(left / cost_per_token) if cost_per_token else sys.maxsize
 
-    def _hold(self, need: Need, most: int) -> Reservation:
-        usual = need.endpoint.choice.default_output_tokens
-        has_cap = self.ledger.cap is not None
-        limit = usual
-        if most < (usual or _LARGEST_REPLY):
-            limit = min(most, usual or _PORTABLE_LIMIT)
-        lowered = limit != usual and limit == most
-        if limit and (window := need.endpoint.window):
-            limit = min(limit, max(window - need.input_tokens, window // 8))  # some servers count it in
-        output = limit or _LARGEST_REPLY
-        held = Reservation(
-            self.ledger.requests + 1, need.endpoint, need.input_tokens + output, limit, lowered
+    def _open(self, estimate: RequestEstimate, max_output: int, share: int) -> Reservation:
+        model = estimate.model
+        limit = usual = model.config.default_output_tokens
+        largest = usual or model.config.facts.max_output or _LARGEST_REPLY
+        allowed = min(max_output, share)
+        if allowed < largest:
+            limit = allowed
+        is_lowered = limit != usual and limit == max_output
+        if limit and model.window:
+            # Some servers refuse a request whose input and output limit together exceed the window.
+            limit = min(limit, max(model.window - estimate.input_tokens, model.window // 8))
+        output_tokens = limit or largest
+        tokens = estimate.input_tokens + output_tokens
+        cost = None if self.ledger.cap is None else estimate.cost(output_tokens)
+        reservation = Reservation(
+            self.ledger.requests + 1, model, tokens, limit, is_lowered, estimate.long_cache
         )
-        self.emit(
-            Reserved(held.request, need.endpoint.name, held.tokens, need.cost(output) if has_cap else None)
-        )
+        self._emit(BudgetReservedEvent(reservation.request, model.name, tokens, cost))
         for pool in self.pools:
-            pool.reserved += held.tokens
-        return held
+            pool.reserved += tokens
+        return reservation
 
-    def _close(self, reservation: Reservation, settled: Settled) -> None:
+    def _close(self, reservation: Reservation, event: UsageEvent) -> None:
         for pool in self.pools:
             pool.reserved -= reservation.tokens
-            pool.used += settled.usage.total_tokens
-        self.settled.set()
-        self.emit(settled)
+            pool.used += event.usage.total_tokens
+        if self._shared and reservation.lease_id:
+            cost = Decimal(0) if event.outcome == "released" else event.cost_usd
+            is_lost = event.outcome == "unknown"
+            self._shared.settle(reservation.lease_id, cost, event.usage.total_tokens, lost=is_lost)
+        self._settled.set()
+        self._emit(event)
 
-    def _out_of_tokens(self, needs: Sequence[Need]) -> AgentError:
-        pool = min(self.pools, key=lambda each: each.limit - each.used)
-        needed = sum(need.input_tokens + self._least_output for need in needs)
-        return AgentError(
-            Ending.TOKEN_BUDGET,
-            f"{pool.used:,} of {pool.limit:,} tokens used, and the next request may need {needed:,}",
-            [f"agent resume {SESSION} --max-tokens {format_count(max(pool.limit * 2, needed * 10))}"],
-            {"max_tokens": pool.limit, "used": pool.used, "next_estimate": needed},
-        )
-
-    def _out_of_money(self, needs: Sequence[Need]) -> AgentError:
+    def _money_cap_error(self, estimates: Sequence[RequestEstimate]) -> AgentError:
         ledger = self.ledger
         figures = {
             "cap": ledger.cap or Decimal(0),
-            "spent": ledger.spent,
+            "spent": ledger.spent + ledger.others_share,
             "reserved": ledger.reserved,
             "unknown": ledger.unknown,
-            "next_estimate": sum((need.cost(self._least_output) for need in needs), Decimal(0)),
+            "next_estimate": sum((estimate.cost(self._min_output) for estimate in estimates), Decimal(0)),
         }
-        higher = max(figures["cap"] * 2, ledger.committed + figures["next_estimate"] * 10)
-        rounded = higher.quantize(Decimal("0.01"), ROUND_UP)
+        higher_cap = max(figures["cap"] * 2, ledger.committed + figures["next_estimate"] * 10)
         return AgentError(
-            Ending.SPEND_CAP,
-            ", ".join(f"{name.replace('_', ' ')} {dollars(amount)}" for name, amount in figures.items()),
-            [f"agent resume {SESSION} --max-cost {rounded} --by {shlex.quote(user_name())}"],
+            ExitReason.SPEND_CAP,
+            ", ".join(f"{name.replace('_', ' ')} {format_usd(amount)}" for name, amount in figures.items()),
+            [resume_step("--max-cost", higher_cap.quantize(Decimal("0.01"), ROUND_UP), "--by", user_name())],
             {name: f"{amount.normalize():f}" for name, amount in figures.items()},
         )
+
+
+async def _with_lease(
+    reservation: Reservation, estimate: RequestEstimate, shared: SharedBudget
+) -> Reservation:
+    """Return the reservation with a lease for it, and with a lower output limit if the lease is short."""
+    longest = reservation.output_limit or reservation.model.config.facts.max_output or _LARGEST_REPLY
+    wanted, input_cost = estimate.cost(longest), estimate.cost(0)
+    least = estimate.cost(min(longest, _SHORTEST_SHARED_REPLY))
+    grant = await shared.lease(reservation.model.name, wanted, least)
+    if grant.amount >= wanted:
+        return replace(reservation, lease_id=grant.id)
+    limit = int(longest * (grant.amount - input_cost) / (wanted - input_cost))
+    return replace(reservation, lease_id=grant.id, output_limit=limit)

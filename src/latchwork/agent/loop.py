@@ -1,23 +1,25 @@
-"""The loop: ask the model, answer its calls, and let each guard have its say."""
+"""The agent's loop: ask the model, run its tool calls, and ask each guard whether to go on."""
 
 from collections.abc import Sequence
 
-from latchwork.agent.dispatcher import Dispatcher
 from latchwork.agent.guards import Done, Guard, Remind
-from latchwork.agent.requester import Requester
-from latchwork.events import Emit, Reminded
+from latchwork.agent.model_client import ModelClient
+from latchwork.agent.tool_executor import ToolExecutor
+from latchwork.core.events import Emit, ReminderEvent
 
 
-async def run_loop(requester: Requester, dispatcher: Dispatcher, guards: Sequence[Guard], emit: Emit) -> None:
-    """Returns only once a claim to be done has been accepted. Every other ending is raised."""
+async def run_loop(client: ModelClient, executor: ToolExecutor, guards: Sequence[Guard], emit: Emit) -> None:
+    """Run the loop until a request to finish is accepted. Every other ending is raised as `AgentError`."""
     while True:
-        reply = await requester.ask()
-        step = await dispatcher.answer(reply, over_cap=requester.over_cap)
-        if step.ended:
+        reply = await client.next_reply()
+        step = await executor.execute(
+            reply, output_limit=client.model.output_limit, over_cap=client.budget.overdrawn
+        )
+        if step.finished:
             return
         for guard in guards:
-            match await guard.review(step):
+            match await guard.after_step(step):
+                case Remind(text):
+                    emit(ReminderEvent(text))
                 case Done():
                     return
-                case Remind(text):
-                    emit(Reminded(text))

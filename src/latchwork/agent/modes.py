@@ -1,133 +1,114 @@
-"""A mode is what is allowed, what the model is reminded of, and what ends a turn."""
+"""What a mode does during a turn: its reminders, and how it treats the model's request to finish."""
 
-from typing import Any, ClassVar
-
-from latchwork.checks.verdict import Verdict
-from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import Claimed, GoalChanged, Reminded
+from latchwork.core.errors import AgentError, ExitReason, NextStep, resume_step
+from latchwork.core.events import FinishRequestEvent, GoalEvent, ReminderEvent
+from latchwork.core.modes import GOAL_AUDIT, Mode
 from latchwork.session.session import Session
-from latchwork.tools.base import Tool
-from latchwork.wording import shortened
+from latchwork.utils.format import truncate_line
+from latchwork.verification.verifier import Verifier
 
 
-class Mode:
-    """`act`, which the others vary."""
+class ModeHandler:
+    """Applies a mode that keeps no state of its own."""
 
-    name: ClassVar[str] = "act"
-    may_ask: ClassVar[bool] = True
-    read_only: ClassVar[bool] = False
-    ends_by_claim: ClassVar[bool] = True
-    # Where this is set, a reply that calls nothing is idle and gets this, rather than ending the turn.
-    go_on: ClassVar[str | None] = None
-
-    def __init__(self, session: Session) -> None:
+    def __init__(self, mode: Mode, session: Session) -> None:
+        self._mode = mode
         self._session = session
-        self._emit = session.emit
 
-    def begin(self, earlier: str) -> None:
-        """`earlier` is the mode of the turn before, if there was one."""
-        if earlier not in ("", self.name):
-            self._remind(f"The {earlier} mode is over: work as usual.")
+    def begin(self, previous: Mode | None) -> None:
+        """Tell the model about the mode. `previous` is the mode of the turn before."""
+        if self._mode.reminder:
+            self._remind(self._mode.reminder)
+        elif previous and previous != self._mode:
+            self._remind(f"The {previous.name} mode is over: work as usual.")
 
-    def tools(self) -> list[Tool[Any]]:
-        return []
-
-    async def before_work(self) -> None:
-        """May end the turn before any request, by raising."""
-
-    async def conclude(self, verdict: Verdict, claim: Claimed) -> str | None:
-        """Returns None if the claim ends the turn, or else what the model must do first."""
-        if claim.status == "blocked":
-            if not self.read_only:
-                verdict.refuse_if_latched(f"the model gave up: {shortened(claim.summary, 500)}")
-            return self._blocked(claim)
-        return await self._judge(verdict, claim)
+    async def handle_finish(self, verifier: Verifier, request: FinishRequestEvent) -> str | None:
+        """Return None if the request ends the turn, or else what the model must do first."""
+        if request.status != "blocked":
+            return await self._verify(verifier, request)
+        if not self._mode.read_only:
+            verifier.refuse_if_latched(f"the model gave up: {truncate_line(request.summary, 500)}")
+        return self._handle_blocked(request)
 
     def end(self, error: AgentError | None) -> None:
-        """Hears how the turn ended."""
+        """Record how the turn ended."""
 
-    async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
-        return await verdict.judge(answered=claim.status == "answered")
+    def next_steps(self, error: AgentError) -> list[NextStep]:
+        """Return the next steps that this mode adds to those of the error that ended the turn."""
+        return []
 
-    def _blocked(self, claim: Claimed) -> str:
+    async def _verify(self, verifier: Verifier, request: FinishRequestEvent) -> str | None:
+        if self._mode.read_only:
+            return self._mode.continue_prompt
+        return await verifier.verify(answered=request.status == "answered")
+
+    def _handle_blocked(self, request: FinishRequestEvent) -> str:
+        """End the turn as blocked. A subclass may instead return what the model must try first."""
         raise AgentError(
-            Ending.BLOCKED,
-            claim.summary[:500] or claim.blocker or "it gave no reason",
-            [f"remove what stops it, then: agent resume {SESSION}"],
-            {"blocker": claim.blocker} if claim.blocker else {},
+            ExitReason.BLOCKED,
+            request.summary[:500] or request.blocker or "it gave no reason",
+            [resume_step(lead="remove what stops it, then")],
+            {"blocker": request.blocker} if request.blocker else {},
         )
 
     def _remind(self, text: str) -> None:
-        self._emit(Reminded(text, topic="mode"))
+        self._session.emit(ReminderEvent(text, topic="mode"))
 
 
-class DiscussMode(Mode):
-    name = "discuss"
-    read_only = True
+class GoalHandler(ModeHandler):
+    """Keeps the goal's state in the journal, and accepts a blocker only once it has been repeated."""
 
-    def begin(self, earlier: str) -> None:
-        self._remind("Discuss mode: nothing can be changed. Look at what you need, and answer the user.")
-
-    async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
-        return None
-
-
-class GoalMode(Mode):
-    name = "goal"
-    may_ask = False
     BLOCKS_NEEDED = 3
-    _AUDIT = (
-        "Before you finish as complete, hold each part of the objective against evidence that you have seen"
-        " (a test, a command's output, a file), and give that evidence, part by part, in the summary"
-        " (or beside it, if the summary must be JSON)."
-    )
-    go_on = f"Only finish ends a goal. Go on towards the objective with a tool call. {_AUDIT}"
 
-    def __init__(self, session: Session, prompt: str, new_objective: str | None) -> None:
-        super().__init__(session)
+    def __init__(self, mode: Mode, session: Session, prompt: str, new_objective: str | None) -> None:
+        super().__init__(mode, session)
         self._prompt = prompt
-        self._new_objective = new_objective or ("" if session.goal.objective else prompt)
-        self._blockers: list[str] = []  # the same key, as often as it has come in a row
+        self._new_objective = new_objective
+        if new_objective is None and not session.goal.objective:
+            self._new_objective = prompt
+        self._blocker: str | None = None
+        self._times_blocked = 0
 
-    def begin(self, earlier: str) -> None:
-        replaced = bool(self._new_objective and self._session.goal.objective)
-        self._emit(
-            GoalChanged("active", self._new_objective, "the objective was replaced" if replaced else "")
-        )
+    def begin(self, previous: Mode | None) -> None:
+        sentences = ["Goal mode."]
+        detail = ""
+        if self._new_objective and self._session.goal.objective:
+            sentences.append("The user has replaced the earlier objective.")
+            detail = "the objective was replaced"
+        self._session.emit(GoalEvent("active", self._new_objective or "", detail))
+        # The model knows of the previous mode only if that had a reminder.
+        if previous and previous.reminder:
+            sentences.append(f"The {previous.name} mode is over.")
         objective = self._session.goal.objective
-        stated = (
-            "The task above is the objective."
-            if objective == self._prompt
-            else f"The objective:\n{objective}\n"
-        )
-        opening = "Goal mode. The user has replaced the earlier objective." if replaced else "Goal mode."
-        opening += "" if earlier in ("", "act", self.name) else f" The {earlier} mode is over."
-        self._remind(
-            f"{opening} {stated} Work until all of it is met; only finish ends the goal. {self._AUDIT}"
-        )
+        if objective == self._prompt:
+            sentences.append("The task above is the objective.")
+        else:
+            sentences.append(f"The objective:\n{objective}\n")
+        sentences += ["Work until all of it is met; only finish ends the goal.", GOAL_AUDIT]
+        self._remind(" ".join(sentences))
 
     def end(self, error: AgentError | None) -> None:
         if self._session.goal.state != "active":
             return
         if error is None:
-            self._emit(GoalChanged("complete"))
+            self._session.emit(GoalEvent("complete"))
+        elif error.reason is ExitReason.BLOCKED:
+            self._session.emit(GoalEvent("blocked", detail=error.reason.title))
         else:
-            self._emit(
-                GoalChanged(
-                    "blocked" if error.ending is Ending.BLOCKED else "paused", detail=error.ending.title
-                )
-            )
+            self._session.emit(GoalEvent("paused", detail=error.reason.title))
 
-    async def _judge(self, verdict: Verdict, claim: Claimed) -> str | None:
-        self._blockers = []
-        return await verdict.judge()
+    async def _verify(self, verifier: Verifier, request: FinishRequestEvent) -> str | None:
+        self._blocker = None
+        return await verifier.verify()
 
-    def _blocked(self, claim: Claimed) -> str:
-        key = claim.blocker.casefold() or "unnamed"
-        self._blockers = [*self._blockers, key] if key in self._blockers else [key]
-        count = len(self._blockers)
-        if count >= self.BLOCKS_NEEDED:
-            super()._blocked(claim)
-        report = f"blocker {shortened(key, 60)!r}, {count} of {self.BLOCKS_NEEDED}"
-        self._emit(GoalChanged("active", detail=report))
+    def _handle_blocked(self, request: FinishRequestEvent) -> str:
+        key = request.blocker.casefold() or "unnamed"
+        if key != self._blocker:
+            self._blocker = key
+            self._times_blocked = 0
+        self._times_blocked += 1
+        if self._times_blocked >= self.BLOCKS_NEEDED:
+            return super()._handle_blocked(request)
+        report = f"blocker {truncate_line(key, 60)!r}, {self._times_blocked} of {self.BLOCKS_NEEDED}"
+        self._session.emit(GoalEvent("active", detail=report))
         return f"Recorded: {report}. Look for a way round it. If there is none, report the same key again."

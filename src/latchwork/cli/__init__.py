@@ -1,1 +1,1 @@
-"""The commands, the error boundary and the renderers. Nothing else prints."""
+"""The `agent` command. It owns the process, and no other package prints."""

@@ -1,41 +1,99 @@
-"""Every setting, declared once.
+"""The declaration of every setting: its type, default, description and rules."""
 
-Variables, `--set`, the trust rules, the example, the schema and the reference all follow from these
-fields. A table with free names is a `dict[str, SomeTable]`. After a change, run scripts/generate.py.
-"""
-
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, SecretStr
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from latchwork.config.hooks import HookSettings
-from latchwork.config.markers import (
+from latchwork.config.rules import AllowRules, DenyRules
+from latchwork.config.types import (
     AddsUp,
+    AnyCase,
+    Count,
+    Duration,
     FixedInSession,
+    Key,
+    Money,
     NamesModel,
     NeedsTrust,
     PerModel,
     PerProvider,
+    Price,
     Secret,
     ShortVariable,
-    TightenOnly,
-)
-from latchwork.config.mcp import McpServer
-from latchwork.config.rules import AllowRules, DenyRules
-from latchwork.config.table import Table
-from latchwork.config.values import (
-    AnyCase,
-    Count,
-    Duration,
-    Key,
-    Money,
-    Price,
     Text,
     Texts,
+    TightenOnly,
     Url,
     VariableName,
 )
+
+
+# Docstrings of these classes are published in the JSON Schema.
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+
+def _validate_matcher(text: str) -> str:
+    try:
+        re.compile("" if text == "*" else text)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return text
+
+
+class Hook(Table):
+    command: Text
+    matcher: Annotated[str, AfterValidator(_validate_matcher)] = ""
+    timeout: Duration = 60.0
+
+
+def _as_hook_tables(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [{"command": item} if isinstance(item, str) else item for item in items]
+
+
+HookList = Annotated[
+    tuple[Hook, ...], BeforeValidator(_as_hook_tables, json_schema_input_type=list[Hook | str] | Hook | str)
+]
+
+
+class HookSettings(Table):
+    turn_start: HookList = Field(default=(), description="Before the turn's first request.")
+    before_tool: HookList = Field(
+        default=(), description="Before a call that the rules allow.", examples=[["./scripts/guard.sh"]]
+    )
+    after_tool: HookList = Field(default=(), description="After a call has run.")
+    before_finish: HookList = Field(default=(), description="When the model is done, before the verdict.")
+    turn_end: HookList = Field(default=(), description="After the turn, however it ended.")
+
+
+class McpServer(Table):
+    """`${VAR}` is expanded, and the outcome checked, only when the server is to start."""
+
+    command: Text | None = Field(
+        default=None, description="The program of a stdio server.", examples=["mcp-server-time"]
+    )
+    args: tuple[str, ...] = Field(default=(), description="Its arguments.")
+    cwd: Text | None = Field(
+        default=None, description="The folder it runs in. Unset, the workspace.", examples=["tools"]
+    )
+    env: Annotated[dict[str, SecretStr], Secret()] = Field(
+        default_factory=dict, description="Further variables for a stdio server."
+    )
+    url: Text | None = Field(
+        default=None,
+        description="The address of a streamable HTTP server, in place of `command`.",
+        examples=["http://localhost:3001/mcp"],
+    )
+    headers: Annotated[dict[str, SecretStr], Secret()] = Field(
+        default_factory=dict, description="Headers for an HTTP server."
+    )
+    optional: bool = Field(default=False, description="Go on without it if it will not start.")
+    start_timeout: Duration = Field(default=30.0, description="Time to start and list its tools.")
+    call_timeout: Duration = Field(default=120.0, description="Time for one call without progress.")
+
 
 Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
 
@@ -47,6 +105,38 @@ class PriceSettings(Table):
     cache_write: Price | None = Field(
         default=None, description="Input written to the cache.", examples=[3.75]
     )
+
+
+def _validate_body_value(value: JsonValue) -> JsonValue:
+    if value is None:
+        raise ValueError("must not be null")
+    return value
+
+
+Headers = Annotated[dict[str, SecretStr], Secret()]
+ExtraBody = dict[str, Annotated[JsonValue, AfterValidator(_validate_body_value)]]
+
+
+class ProviderSettings(Table):
+    api: Annotated[Literal["messages", "responses", "chat"] | None, AnyCase] = Field(
+        default=None,
+        description="Its API. Unset, the provider's usual one, or `chat`.",
+        examples=["messages"],
+    )
+    base_url: Url | None = Field(
+        default=None, description="Where its requests go.", examples=["https://gateway.example.com/v1"]
+    )
+    api_key_env: VariableName | None = Field(
+        default=None, description="The variable that holds its key.", examples=["WORK_API_KEY"]
+    )
+    api_key_command: Text | None = Field(
+        default=None, description="A command that prints its key.", examples=["work-token --print"]
+    )
+    like: Text | None = Field(
+        default=None, description="The known model that its models behave as.", examples=["claude-sonnet-5-6"]
+    )
+    headers: Headers = Field(default_factory=dict, description="Further headers. `${VAR}` is expanded.")
+    extra_body: ExtraBody = Field(default_factory=dict, description="Fields to merge into each request.")
 
 
 class ModelSettings(Table):
@@ -70,6 +160,11 @@ class ModelSettings(Table):
         description="How hard the model reasons. Each model takes only some levels.",
         examples=["high"],
     )
+    edit_format: Annotated[Literal["auto", "tools", "patch", "whole"], AnyCase] = Field(
+        default="auto",
+        description="How the model is asked for edits. `auto` is `whole` for the embedded engine, "
+        "`patch` for GPT models, and otherwise `tools`.",
+    )
     api_key: Annotated[Key | None, NeedsTrust(), Secret(), ShortVariable("AGENT_API_KEY")] = Field(
         default=None, description="The key itself. Unset, the provider's usual variable."
     )
@@ -77,6 +172,16 @@ class ModelSettings(Table):
         default=None,
         description="The name of another variable that holds the key.",
         examples=["WORK_API_KEY"],
+    )
+    api_key_command: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
+        default=None,
+        description="A command that prints the key. It runs outside the sandbox, and again after HTTP 401.",
+        examples=["gcloud auth print-access-token"],
+    )
+    like: Annotated[Text | None, NeedsTrust(), PerModel()] = Field(
+        default=None,
+        description="A known model whose dialect, limits and prices apply to this one.",
+        examples=["openai/gpt-6.2-sol"],
     )
     api_version: Annotated[Text | None, NeedsTrust(), PerProvider()] = Field(
         default=None, description="The API version to ask of Anthropic or Azure.", examples=["preview"]
@@ -90,7 +195,11 @@ class ModelSettings(Table):
         default=None, description="The longest reply, in tokens.", examples=["16k"]
     )
     max_attempts: Annotated[Count, TightenOnly()] = Field(
-        default=6, description="Tries of one request before giving up."
+        default=6,
+        description="Tries of one request. Rate limits and overloads count only if you set this.",
+    )
+    retry_for: Annotated[Duration, TightenOnly()] = Field(
+        default=600.0, description="How long one request waits out a rate limit or an overload."
     )
     idle_timeout: Annotated[Duration, TightenOnly()] = Field(
         default=300.0,
@@ -100,6 +209,12 @@ class ModelSettings(Table):
     price: Annotated[PriceSettings, NeedsTrust(), PerModel()] = Field(
         default_factory=PriceSettings,
         description="US dollars per million tokens. Unset, from the price table.",
+    )
+    headers: Annotated[Headers, NeedsTrust(), PerProvider()] = Field(
+        default_factory=dict, description="Further headers. `${VAR}` is expanded."
+    )
+    extra_body: Annotated[ExtraBody, NeedsTrust(), PerProvider()] = Field(
+        default_factory=dict, description="Fields to merge into each request."
     )
 
 
@@ -121,6 +236,11 @@ class TestSettings(Table):
         description="The check: one command, or a list that must all pass. Unset, it is detected.",
         examples=["pytest -q"],
     )
+    setup: Text | None = Field(
+        default=None,
+        description="Installs what the check needs. It runs once, in the sandbox, before any request.",
+        examples=["npm ci"],
+    )
     max_failures: Annotated[Count, TightenOnly()] = Field(
         default=8, description="Red test runs in a row at which the breaker latches."
     )
@@ -132,8 +252,42 @@ class TestSettings(Table):
         description="Globs of the files that count as tests, in place of the usual names; `!` exempts.",
         examples=[["tests/**", "testdata/**"]],
     )
+    reports: Texts = Field(
+        default=(),
+        description="Globs, from the workspace, of the JUnit XML files in which the check names its tests.",
+        examples=[["build/junit.xml", "reports/**/*.xml"]],
+    )
     allow_known_failures: bool = Field(
-        default=False, description="Run the check first, and forgive the tests that fail then."
+        default=False, description="Run the check first, and allow the tests that fail then to keep failing."
+    )
+    require: Annotated[
+        Literal["passed", "proved"] | None, AnyCase, TightenOnly(("proved", "passed", None))
+    ] = Field(default=None, description="The weakest evidence that ends in exit 0.", examples=["proved"])
+    may_edit: Texts = Field(
+        default=(),
+        description="Globs of the tests that are the task's to change.",
+        examples=[["tests/test_dates.py"]],
+    )
+    compare: bool = Field(
+        default=True,
+        description="Run the check on the baseline too, and look for a test that proves the change.",
+    )
+
+    @property
+    def guarded_paths(self) -> tuple[str, ...]:
+        """The globs of `paths`, with an exemption for each of `may_edit`."""
+        return (*self.paths, *(f"!{glob}" for glob in self.may_edit))
+
+
+class AttemptSettings(Table):
+    count: Annotated[Count, TightenOnly()] = Field(
+        default=1, description="Attempts with the main model, each from the baseline."
+    )
+    escalate: Annotated[Texts, NamesModel()] = Field(
+        default=(),
+        description="Models that each get one attempt after those. With any, the evidence must be `proved`, "
+        "unless `tests.require` says otherwise.",
+        examples=[["anthropic/claude-opus-5-5"]],
     )
 
 
@@ -223,13 +377,18 @@ class Settings(BaseSettings):
         default="act", description="What a turn is for."
     )
     model: ModelSettings = Field(default_factory=ModelSettings, description="The model and how to reach it.")
+    providers: Annotated[dict[str, ProviderSettings], NeedsTrust()] = Field(
+        default_factory=dict, description="Your own providers, and changes to the known ones."
+    )
     limits: Annotated[LimitSettings, TightenOnly()] = Field(
         default_factory=LimitSettings, description="Caps. A run that meets one stops and keeps its work."
     )
     tests: Annotated[TestSettings, FixedInSession()] = Field(
         default_factory=TestSettings, description="What decides whether the work is done."
     )
-
+    attempts: Annotated[AttemptSettings, FixedInSession()] = Field(
+        default_factory=AttemptSettings, description="Trying again when the work fails."
+    )
     sandbox: SandboxSettings = Field(
         default_factory=SandboxSettings, description="The bounds of commands and file tools."
     )
@@ -262,5 +421,10 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # The stock sources forget where a value came from, which trust and `agent config` need.
-        return (init_settings,)
+        """Load from the sources passed as `Settings(layers=...)`, highest first.
+
+        The built-in sources are not used, because they do not record where a value came from.
+        Trust and `agent config` need that.
+        """
+        layers: tuple[PydanticBaseSettingsSource, ...] = init_settings().get("layers", (init_settings,))
+        return layers

@@ -1,1 +1,1 @@
-"""A session as a folder of records and reports, and the way back from one."""
+"""Write a session to a folder of records and reports, and read such a folder back."""

@@ -1,4 +1,4 @@
-"""An exported folder given as SESSION, and its way into the store."""
+"""Resolve a SESSION argument that may name an exported folder, and import that folder."""
 
 import os
 import shutil
@@ -6,76 +6,85 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from latchwork.errors import AgentError, Ending
-from latchwork.events import Imported
-from latchwork.session.journal import FILE_NAME, Journal
-from latchwork.session.store import Store, earlier_patch, set_workspace
-from latchwork.text import clean
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.core.events import ImportEvent
+from latchwork.session.journal import FILE_NAME, RECORD_ERRORS, Journal
+from latchwork.session.store import Store, imported_patch, set_workspace
+from latchwork.utils.text import clean, parse_json
 
 if TYPE_CHECKING:
-    from latchwork.export.validating import Exported
+    from latchwork.export.validating import ValidExport
 
-_LONGEST_IMPORT_RECORD = 65536
+_MAX_IMPORT_RECORD_BYTES = 65536
 
 
 def exported_folder(reference: str, store: Store) -> Path | None:
-    """None if it names a session in the store. A project's folder called `last` cannot stand in for one."""
+    """Return the folder that `reference` names, or None if it is to be looked up in the store.
+
+    The store takes precedence, so a project's folder called `last` cannot replace the last session.
+    """
     if os.sep in reference:
         return Path(reference)
-    is_ours = reference.lower() == "last" or store.matching(reference)
-    return Path(reference) if not is_ours and os.path.isdir(reference) else None  # noqa: PTH112
+    if reference.lower() == "last" or store.matching(reference):
+        return None
+    return Path(reference) if os.path.isdir(reference) else None  # noqa: PTH112
 
 
 def session_folder(reference: str, workspace: Path, store: Store) -> Path:
-    """The folder in the store. An export is validated, and copied there as a session of this workspace."""
+    """Return the session's folder in the store. An export is first validated and imported into it."""
     source = exported_folder(reference, store)
     if source is None:
         return store.find(reference, workspace)
-    from latchwork.export.validating import validate
+    from latchwork.export.validating import validate  # An ordinary resume starts faster without it.
 
     exported = validate(source)
     newest = next(store.newest_first(workspace), None)
     if newest and _is_unused_copy(newest, source):
-        return newest  # a resume that was refused, and is now tried again
-    folder = store.create(wanted=exported.manifest.session)
+        return newest  # An earlier resume imported it and was then refused.
+    folder = store.create(preferred_id=exported.manifest.session)
     try:
-        _copy(exported, folder, workspace)
+        _copy_to_store(exported, folder, workspace)
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, OSError):
-            raise AgentError(Ending.SESSION, f"cannot copy {source} to {folder}: {error.strerror}") from error
+            raise AgentError(
+                ExitReason.SESSION, f"cannot copy {source} to {folder}: {error.strerror}"
+            ) from error
         raise
     return folder
 
 
-def _copy(exported: "Exported", folder: Path, workspace: Path) -> None:
-    from latchwork.export.manifest import PATCH
-    from latchwork.session.originals import ORIGINALS
+def _copy_to_store(exported: "ValidExport", folder: Path, workspace: Path) -> None:
+    from latchwork.export.validating import PATCH
+    from latchwork.session.changes import ORIGINALS
 
-    patches = exported.earlier_patches
-    if PATCH in exported.manifest.sha256 and (exported.folder / PATCH).stat().st_size:
-        patches.append(exported.folder / PATCH)
+    patches = exported.imported_patches()
+    last_patch = exported.file(PATCH)
+    if last_patch and last_patch.stat().st_size:
+        patches.append(last_patch)
     for number, patch in enumerate(patches, 1):
-        shutil.copyfile(patch, earlier_patch(folder, number))
-    if ORIGINALS in exported.manifest.sha256:
-        shutil.copyfile(exported.folder / ORIGINALS, folder / ORIGINALS)
+        shutil.copyfile(patch, imported_patch(folder, number))
+    if originals := exported.file(ORIGINALS):
+        shutil.copyfile(originals, folder / ORIGINALS)
     set_workspace(folder, workspace)
-    # Without its Imported record the copy would be trusted, so it gets its name only once that is there.
-    (draft := folder / "importing").mkdir()
+    # Without its ImportEvent the journal would be trusted, so it is moved into place only once it has one.
+    draft = folder / "importing"
+    draft.mkdir()
     with closing(Journal(draft)) as journal:
         shutil.copyfile(exported.folder / FILE_NAME, journal.path)
-        journal.append(Imported(clean(str(exported.folder.resolve())), clean(str(workspace))))
+        journal.append(ImportEvent(clean(str(exported.folder.resolve())), clean(str(workspace))))
     journal.path.rename(folder / FILE_NAME)
     draft.rmdir()
 
 
 def _is_unused_copy(folder: Path, source: Path) -> bool:
+    """Return whether the stored journal is the exported one followed by only the record of its import."""
     with (
-        suppress(OSError),
-        (source / FILE_NAME).open("rb") as theirs,
-        (folder / FILE_NAME).open("rb") as ours,
+        suppress(OSError, *RECORD_ERRORS),
+        (source / FILE_NAME).open("rb") as exported,
+        (folder / FILE_NAME).open("rb") as stored,
     ):
-        if all(ours.read(len(line)) == line for line in theirs):
-            rest = ours.read(_LONGEST_IMPORT_RECORD).splitlines()
-            return len(rest) == 1 and rest[0].startswith(f'{{"type":"{Imported.type}"'.encode())
+        if all(stored.read(len(line)) == line for line in exported):
+            rest = stored.read(_MAX_IMPORT_RECORD_BYTES).splitlines()
+            return len(rest) == 1 and parse_json(rest[0])["type"] == ImportEvent.type
     return False

@@ -1,1 +1,1 @@
-"""What users plug in. None of it is imported by a run that does not use it."""
+"""MCP servers, hooks and skills. A run imports only those that it uses."""

@@ -1,4 +1,4 @@
-"""The user's commands at fixed points of a turn. They get JSON on stdin, and exit 2 blocks."""
+"""Run the user's commands at fixed points of a turn. A hook gets JSON on stdin, and blocks by exiting 2."""
 
 import json
 import re
@@ -7,55 +7,59 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
-from latchwork.checks.changes import Changes
-from latchwork.config.hooks import Hook, HookSettings
-from latchwork.config.values import format_duration
-from latchwork.errors import SESSION, AgentError, Ending
-from latchwork.events import HookRan, Notice
+from latchwork.config.settings import Hook, HookSettings
+from latchwork.config.types import format_duration
+from latchwork.core.errors import AgentError, ExitReason, resume_step
+from latchwork.core.events import HookEvent, NoticeEvent
 from latchwork.session.session import Session
-from latchwork.wording import shortened
-from latchwork.workspace.shell import CommandResult, Shell
+from latchwork.utils.format import truncate_line
+from latchwork.workspace.shell.shell import CommandResult, Shell
+from latchwork.workspace.snapshots.tracker import ChangeTracker
 
-_BLOCKS = 2
+_BLOCKING_EXIT_CODE = 2
 
 
 class Hooks:
-    def __init__(
-        self, settings: HookSettings, shell: Shell, session: Session, changes: Changes, watch: bool
-    ) -> None:
-        """`shell` is not the model's: hooks are the user's own, and run outside the sandbox.
+    """The hooks that the user has configured for a turn."""
 
-        With `watch`, what they write is told from the model's work, at the price of two snapshots each.
+    def __init__(
+        self, settings: HookSettings, shell: Shell, session: Session, changes: ChangeTracker, watch: bool
+    ) -> None:
+        """Run hooks in `shell`, which is separate from the model's because hooks are not sandboxed.
+
+        With `watch`, files that a hook writes do not count as the model's work. That costs two snapshots
+        for each hook.
         """
         self._settings = settings
         self._shell = shell
         self._session = session
         self._changes = changes
-        self._watch = changes.not_the_models if watch else nullcontext
+        self._watch = changes.track_check_writes if watch else nullcontext
 
-    async def fire(self, point: str, details: Mapping[str, object], tool: str | None = None) -> str | None:
-        """Returns what the first hook that blocked wrote to stderr."""
+    async def fire(self, point: str, details: Mapping[str, object], tools: Sequence[str] = ()) -> str | None:
+        """Run the hooks for `point` until one blocks, and return what that one wrote to stderr.
+
+        If `tools` are given, a hook with a matcher runs only if the matcher fits one of them.
+        """
         hooks: Sequence[Hook] = getattr(self._settings, point)
+        payload = {"event": point, "session": self._session.id, "workspace": str(self._shell.root), **details}
         for hook in hooks:
-            if (
-                tool is not None
-                and hook.matcher not in ("", "*")
-                and not re.fullmatch(hook.matcher, tool, re.IGNORECASE)
-            ):
+            if not _applies_to(hook, tools):
                 continue
-            result = await self._run(
-                hook,
-                {"event": point, "session": self._session.id, "workspace": str(self._shell.root), **details},
-            )
-            self._session.emit(HookRan(point, hook.command, result.exit_code, round(result.duration, 2)))
-            if result.exit_code == _BLOCKS:
+            result = await self._run(hook, payload)
+            self._session.emit(HookEvent(point, hook.command, result.exit_code, round(result.duration, 2)))
+            if result.exit_code == _BLOCKING_EXIT_CODE:
                 return result.output.strip() or "(it gave no reason)"
             if result.exit_code != 0:
-                self._broke(point, hook, result)
+                self._report_failure(point, hook, result)
         return None
 
+    async def stop_background(self) -> None:
+        """End what hooks left running, which could otherwise write files while the work is verified."""
+        await self._shell.stop_background()
+
     async def _run(self, hook: Hook, payload: Mapping[str, object]) -> CommandResult:
-        # In the session's folder, which the model's commands cannot write.
+        # The payload goes in the session's folder, because the model's commands cannot write there.
         with tempfile.NamedTemporaryFile("w", dir=self._session.folder, prefix="hook-") as file:
             file.write(self._session.masker.mask(json.dumps(payload, default=vars)) + "\n")
             file.flush()
@@ -67,20 +71,22 @@ class Hooks:
             self._changes.note_write()
             return result
 
-    def _broke(self, point: str, hook: Hook, result: CommandResult) -> None:
-        how = (
-            f"timed out after {format_duration(hook.timeout)}"
-            if result.timed_out
-            else f"exited {result.exit_code}"
-        )
-        said = f": {shortened(result.output, 300)}" if result.output.strip() else ""
-        cause = f"the {point} hook `{shortened(hook.command, 100)}` {how}{said}"
-        if point.startswith("before_"):  # a guard that failed has not agreed
-            raise AgentError(
-                Ending.EXTENSION, cause, [f"mend the hook, then: agent resume {SESSION}"], {"hook": point}
-            )
-        self._session.emit(Notice(cause))
+    def _report_failure(self, point: str, hook: Hook, result: CommandResult) -> None:
+        if result.timed_out:
+            outcome = f"timed out after {format_duration(hook.timeout)}"
+        else:
+            outcome = f"exited {result.exit_code}"
+        cause = f"the {point} hook `{truncate_line(hook.command, 100)}` {outcome}"
+        if result.output.strip():
+            cause += f": {truncate_line(result.output, 300)}"
+        # A `before_` hook is a guard, and a guard that crashed has not approved the action.
+        if point.startswith("before_"):
+            steps = [resume_step(lead="fix the hook, then")]
+            raise AgentError(ExitReason.EXTENSION, cause, steps, {"hook": point})
+        self._session.emit(NoticeEvent(cause))
 
-    async def quieten(self) -> None:
-        """End what hooks left running, which could otherwise write while the verdict is taken."""
-        await self._shell.stop_background()
+
+def _applies_to(hook: Hook, tools: Sequence[str]) -> bool:
+    if not tools or hook.matcher in ("", "*"):
+        return True
+    return any(re.fullmatch(hook.matcher, tool, re.IGNORECASE) for tool in tools)

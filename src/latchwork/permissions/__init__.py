@@ -1,1 +1,1 @@
-"""Which tool calls may run: the user's rules, and the refusals that hold without any."""
+"""Decide which tool calls may run, by the user's rules and by the built-in refusals."""

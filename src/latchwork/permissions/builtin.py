@@ -1,4 +1,4 @@
-"""Commands that are refused unless a rule allows them: they publish, or destroy the user's git state."""
+"""Recognise the commands that are refused by default, because they publish or destroy git state."""
 
 import os
 import re
@@ -6,13 +6,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from latchwork.permissions.commands import Argv
-from latchwork.workspace.shell_syntax import skip_options
+from latchwork.workspace.shell.launchers import Argv, skip_options
 
 PUBLISHES = "publishes"
 DESTROYS = "can destroy the user's work or git history"
 
-# Each program with the subcommands, separated by commas, that send something out for good.
+# Each program is listed with its subcommands that publish, separated by commas.
 _PUBLISHING = {
     **dict.fromkeys(("npm", "pnpm"), "publish,unpublish,deprecate"),
     **dict.fromkeys(("bun", "deno", "jsr", "lerna", "changeset", "vsce", "gradle", "gradlew"), "publish"),
@@ -35,33 +34,38 @@ _PUBLISHING = {
     "issue delete,release create,release upload,release edit,release delete,repo create,repo delete,"
     "repo edit,repo sync,gist create,workflow run",
 }
-_VALUED = (
+_VALUED_OPTIONS = (
     "-C -F -H -R -w --config --context --cwd --dir --directory --filter --host --manifest-path --prefix "
     "--project --registry --repo --workspace"
 )
-_LIKE_A_FILE = r"^[.:]|[*?]|\.(?:[a-z]{2,4}|[ch])$"  # and unlike a branch such as release/2.x
+_FILE_NAME = r"^[.:]|[*?]|\.(?:[a-z]{2,4}|[ch])$"  # This must not match a branch such as release/2.x.
 _REMOVERS = ("rm", "mv")
 PROGRAMS = (*_PUBLISHING, *_REMOVERS)
-_WORTH_READING = re.compile(rf"[$`*?\[{{]|\b(?:{'|'.join(PROGRAMS)})\b")
+_NEEDS_PARSING = re.compile(rf"[$`*?\[{{]|\b(?:{'|'.join(PROGRAMS)})\b")
 
 
 class Danger(NamedTuple):
-    name: str  # the start of the command, for the rule that would allow it
+    """Why a command is refused by default."""
+
+    name: str  # The start of the command, from which a rule that allows it can be made.
     harm: str
 
 
 def may_be_dangerous(line: str) -> bool:
-    """A quick look, which spares most lines the parser."""
-    return bool(_WORTH_READING.search(re.sub(r"""\\\n|["'\\]""", "", line)))
+    """Return whether the line needs a closer look. Most lines do not, and are never parsed."""
+    return bool(_NEEDS_PARSING.search(re.sub(r"""\\\n|["'\\]""", "", line)))
 
 
 def danger_of(argv: Argv, root: Path) -> Danger | None:
+    """Return the harm that this command can do in the workspace `root`, or None if it is not listed."""
     program, rest = argv[0], argv[1:]
     if program in _REMOVERS:
         operands = [word for word in rest if not word.startswith("-")]
-        doomed = operands if program == "rm" else operands[:-1]
-        return Danger(" ".join(argv), DESTROYS) if any(_holds_git(each, root) for each in doomed) else None
-    if program not in _PUBLISHING or _only_shows(rest):
+        removed = operands if program == "rm" else operands[:-1]
+        if any(_affects_git_folder(operand, root) for operand in removed):
+            return Danger(" ".join(argv), DESTROYS)
+        return None
+    if program not in _PUBLISHING or _is_dry_run(rest):
         return None
     if _publishes(program, rest):
         return Danger(_up_to_verb(argv), PUBLISHES)
@@ -71,68 +75,75 @@ def danger_of(argv: Argv, root: Path) -> Danger | None:
 
 
 def _up_to_verb(argv: Argv) -> str:
-    """Enough of the command that a rule made of it opens this danger and no other."""
-    words = 3 if argv[0] in ("gh", "glab") or argv[1] in ("reset", "stash", "branch", "reflog") else 2
-    return " ".join(argv if argv[1].startswith(("-", "+")) else argv[:words])
+    """Return enough of the command that a rule made of it allows this danger and no other."""
+    if argv[1].startswith(("-", "+")):
+        return " ".join(argv)
+    has_two_verbs = argv[0] in ("gh", "glab") or argv[1] in ("reset", "stash", "branch", "reflog")
+    return " ".join(argv[:3] if has_two_verbs else argv[:2])
 
 
-def _only_shows(arguments: Argv) -> bool:
+def _is_dry_run(arguments: Argv) -> bool:
     options = _options(arguments)
     return bool({"--help", "--dry-run"} & set(options)) and "--no-dry-run" not in options
 
 
 def _publishes(program: str, arguments: Argv) -> bool:
     if program == "git" and arguments[:1] == ("push",):
-        return not _has(arguments, "n")
+        return not _has_option(arguments, "n")
     if program == "docker" and "--push" in arguments and {"build", "buildx"} & set(arguments[:1]):
         return True
-    words = skip_options(tuple(word for word in arguments if not word.startswith("+")), _VALUED)
-    verbs = {" ".join(words[:1]), " ".join((*words[:1], *skip_options(words[1:], _VALUED)[:1]))}
-    return bool(verbs & set(_PUBLISHING[program].split(",")))
+    words = skip_options(tuple(word for word in arguments if not word.startswith("+")), _VALUED_OPTIONS)
+    verb = words[:1]
+    second_verb = skip_options(words[1:], _VALUED_OPTIONS)[:1]
+    publishing = _PUBLISHING[program].split(",")
+    return " ".join(verb) in publishing or " ".join(verb + second_verb) in publishing
 
 
 def _destroys(verb: str, rest: Argv, root: Path) -> bool:
-    first = next(iter(skip_options(rest)), "")
+    first = next(iter(skip_options(rest)), None)
     match verb:
         case "reset":
-            return _has(rest, "", "--hard")
+            return _has_option(rest, "", "--hard")
         case "clean":
-            return not _has(rest, "n")
+            return not _has_option(rest, "n")
         case "checkout":
-            return _has(rest, "f", "--force") or _checks_out_files(rest, root)
+            return _has_option(rest, "f", "--force") or _checks_out_files(rest, root)
         case "checkout-index":
-            return _has(rest, "f", "--force")
+            return _has_option(rest, "f", "--force")
         case "read-tree":
-            return _has(rest, "u") and _has(rest, "", "--reset")
+            return _has_option(rest, "u") and _has_option(rest, "", "--reset")
         case "switch":
-            return _has(rest, "f", "--force", "--discard-changes")
+            return _has_option(rest, "f", "--force", "--discard-changes")
         case "restore":
-            return _has(rest, "W", "--worktree") or not _has(rest, "S", "--staged")
+            return _has_option(rest, "W", "--worktree") or not _has_option(rest, "S", "--staged")
         case "stash":
             return rest[:1] in (("drop",), ("clear",))
         case "branch":
-            return _has(rest, "D") or (_has(rest, "d", "--delete") and _has(rest, "f", "--force"))
+            return _has_option(rest, "D") or (
+                _has_option(rest, "d", "--delete") and _has_option(rest, "f", "--force")
+            )
         case "reflog":
             return first in ("expire", "delete", "drop")
         case "worktree":
-            return first == "remove" and _has(rest, "f", "--force")
+            return first == "remove" and _has_option(rest, "f", "--force")
         case "update-ref":
-            return _has(rest, "d")
+            return _has_option(rest, "d")
         case "gc":
             return bool({"--prune=now", "--prune=all"} & set(rest))
         case "prune":
-            return not _has(rest, "n")
+            return not _has_option(rest, "n")
     return verb in ("filter-branch", "filter-repo")
 
 
 def _checks_out_files(arguments: Argv, root: Path) -> bool:
-    if _has(arguments, "bB", "--orphan", "--ours", "--theirs"):  # a new branch, or settling a conflict
+    # These options make a new branch or resolve a conflict.
+    if _has_option(arguments, "bB", "--orphan", "--ours", "--theirs"):
         return False
     if "--" in arguments[:-1] or any(word.startswith("--pathspec-from-file") for word in arguments):
         return True
     operands = [word for word in arguments if not word.startswith("-")]
     return len(operands) > 1 or any(
-        re.search(_LIKE_A_FILE, word) or os.path.lexists(root / word) for word in operands
+        re.search(_FILE_NAME, word) or os.path.lexists(root / word) for word in operands
     )
 
 
@@ -140,30 +151,35 @@ def _options(arguments: Argv) -> Argv:
     return arguments[: arguments.index("--")] if "--" in arguments else arguments
 
 
-def _has(arguments: Argv, letters: str, *names: str) -> bool:
-    """Git takes letters in a cluster, and any start of a long name."""
+def _has_option(arguments: Argv, letters: str, *names: str) -> bool:
+    """Return whether git is given one of these short or long options.
+
+    Git takes short options in a cluster, and any prefix of a long name.
+    """
     for word in _options(arguments):
         if word.startswith("--"):
             if any(name.startswith(word) for name in names):
                 return True
-        # After one of these letters comes its value: `-bfix`, `-enode_modules`.
-        elif (cluster := re.match(r"-[^bBcCeos]*.?", word)) and set(cluster[0]) & set(letters):
+            continue
+        # The rest of the word after one of these letters is a value, as in `-bfix` or `-enode_modules`.
+        cluster = re.match(r"-[^bBcCeos]*.?", word)
+        if cluster and set(cluster[0]) & set(letters):
             return True
     return False
 
 
-def _holds_git(operand: str, root: Path) -> bool:
-    """Whether it names the workspace's .git, something in it, or a folder around it."""
+def _affects_git_folder(operand: str, root: Path) -> bool:
+    """Return whether the operand names the workspace's .git, something in it, or a folder around it."""
     if not re.search(r"[./$]", operand):
         return False
-    spelt = re.sub(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\))", lambda _: str(root), operand)
-    path = os.path.normpath(spelt if spelt.startswith("/") else f"{root}/{spelt}").rstrip("/")
+    expanded = re.sub(r"^(?:\$PWD|\$\{PWD\}|\$\(pwd\))", lambda _: str(root), operand)
+    path = os.path.normpath(expanded if expanded.startswith("/") else f"{root}/{expanded}").rstrip("/")
     folder, _, name = path.rpartition("/")
     top = f"{root}/"
-    if name.endswith(".lock"):  # left by a git that was killed
+    if name.endswith(".lock"):  # A git that was killed leaves such files behind.
         return False
     if top.startswith(f"{path}/"):
-        return spelt.rstrip("/").rpartition("/")[2] not in (".", "..")  # rm itself refuses these
+        return expanded.rstrip("/").rpartition("/")[2] not in (".", "..")  # rm itself refuses these.
     if path.startswith(top) and ".git" in path.removeprefix(top).split("/"):
         return True
     return top.startswith(f"{folder}/") and name.startswith(".") and fnmatchcase(".git", name)

@@ -1,1 +1,1 @@
-"""The journal, and the state that is folded from it."""
+"""The journal, and the state that is derived from it."""

@@ -1,37 +1,25 @@
-"""What was reserved and spent, folded from the journal's events. Money is exact."""
+"""Derive from the journal's events what was reserved and spent. Amounts of money are exact."""
 
-from dataclasses import dataclass, field
 from decimal import Decimal
 
-from latchwork.errors import Ending
-from latchwork.events import CapChanged, Event, Reserved, Result, Settled, TurnStarted, UsageTotal
-from latchwork.messages import Usage
-
-
-@dataclass(frozen=True)
-class Spending:
-    usage: Usage = field(default_factory=Usage)
-    cost: Decimal | None = Decimal(0)  # None once any part of it has no known price
-
-    def __add__(self, other: "Spending") -> "Spending":
-        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
-        return Spending(self.usage + other.usage, cost)
-
-    def total(self) -> UsageTotal:
-        cost = None if self.cost is None or not self.usage.total_tokens else float(self.cost)
-        return UsageTotal(**vars(self.usage), total_tokens=self.usage.total_tokens, cost_usd=cost)
+from latchwork.core.attempt_events import AttemptRecord, HandoverEvent
+from latchwork.core.errors import ExitReason
+from latchwork.core.events import BudgetReservedEvent, CostCapEvent, Event, TurnStartEvent, UsageEvent
+from latchwork.core.result import Result, Spending, UsageTotal
 
 
 class Ledger:
+    """The running totals of a session's requests, which the caps are checked against."""
+
     def __init__(self) -> None:
         self.requests = 0
-        self.open: dict[int, Reserved] = {}
-        self.by_model: dict[str, Spending] = {}  # in this turn
-        # These are the whole session's.
-        self.session = Spending()
+        self.open: dict[int, BudgetReservedEvent] = {}  # These requests are reserved and not yet settled.
+        self.by_model: dict[str, Spending] = {}  # This covers the current turn only.
+        self.session_by_model: dict[str, Spending] = {}
+        self.other_attempts: tuple[AttemptRecord, ...] = ()  # They share the money cap.
         self.cap: Decimal | None = None
         self.spent = Decimal(0)
-        self.unknown = Decimal(0)  # held for replies that were lost
+        self.unknown = Decimal(0)  # This stays reserved for replies that were lost.
         self.stopped_at_cap = False
 
     @property
@@ -39,39 +27,66 @@ class Ledger:
         return sum(self.by_model.values(), Spending())
 
     @property
+    def session(self) -> Spending:
+        return sum(self.session_by_model.values(), Spending())
+
+    @property
     def reserved(self) -> Decimal:
-        return sum((each.cost_usd or Decimal(0) for each in self.open.values()), Decimal(0))
+        return sum((request.cost_usd or Decimal(0) for request in self.open.values()), Decimal(0))
+
+    @property
+    def own_share(self) -> Decimal:
+        """Return the amount that this session counts against the money cap."""
+        return self.spent + self.reserved + self.unknown
+
+    @property
+    def others_share(self) -> Decimal:
+        return sum((other.committed for other in self.other_attempts), Decimal(0))
 
     @property
     def committed(self) -> Decimal:
-        return self.spent + self.reserved + self.unknown
+        """Return the amount that counts against the money cap."""
+        return self.own_share + self.others_share
+
+    def run_usage(self) -> tuple[UsageTotal, dict[str, UsageTotal]]:
+        """Return what this session and the other attempts of its run have used, in all and by model."""
+        by_model: dict[str, Spending] = {}
+        for spending in (*(other.spending for other in self.other_attempts), self.session_by_model):
+            for model, part in spending.items():
+                by_model[model] = by_model.get(model, Spending()) + part
+        total = sum(by_model.values(), Spending()).total()
+        return total, {model: part.total() for model, part in by_model.items()}
 
     def apply(self, event: Event) -> None:
         match event:
-            case TurnStarted():
+            case TurnStartEvent():
                 self.by_model = {}
-                self.unknown += self.reserved  # a crash left these open
+                self.unknown += self.reserved  # A crash left these requests open.
                 self.open = {}
-            case CapChanged():
+            case HandoverEvent():
+                self.other_attempts = event.others
+            case CostCapEvent():
                 self.cap = event.max_cost
-                self.stopped_at_cap &= not event.lifts_stop
-            case Reserved():
+                if event.lifts_stop:
+                    self.stopped_at_cap = False
+            case BudgetReservedEvent():
                 self.requests = event.request
                 self.open[event.request] = event
                 self.stopped_at_cap = False
-            case Settled() if reserved := self.open.pop(event.request, None):
-                self._settle(reserved, event)
-            case Result() if event.code == Ending.SPEND_CAP.code:
-                self.stopped_at_cap = True
+            case UsageEvent() if event.request in self.open:
+                self._settle(self.open.pop(event.request), event)
+            case Result() if event.code == ExitReason.SPEND_CAP.code:
+                # A batch's cap is not the session's, so raising the session's could never lift that stop.
+                self.stopped_at_cap = not (event.error and "stopped_by" in event.error.meta)
             case Result(status="completed" | "pending"):
                 self.stopped_at_cap = False
 
-    def _settle(self, reserved: Reserved, event: Settled) -> None:
+    def _settle(self, reserved: BudgetReservedEvent, event: UsageEvent) -> None:
         if event.outcome == "released":
             return
         spending = Spending(event.usage, event.cost_usd)
-        self.session += spending
-        self.by_model[reserved.model] = self.by_model.get(reserved.model, Spending()) + spending
+        for totals in (self.by_model, self.session_by_model):
+            totals[reserved.model] = totals.get(reserved.model, Spending()) + spending
         if event.outcome == "unknown":
             self.unknown += max(reserved.cost_usd or 0, event.cost_usd or 0)
         else:

@@ -1,17 +1,20 @@
-"""The plan and where it stands, folded from the journal's events."""
+"""Derive the session's plan and its state from the journal's events."""
 
 import hashlib
 from typing import TYPE_CHECKING, Literal
 
-from latchwork.events import Event, Instructed, PlanDecided, PlanProposed
+from latchwork.core.events import Event, PlanDecisionEvent, PlanProposedEvent, UserPromptEvent
+from latchwork.core.review_events import ReviewEvent
 
 if TYPE_CHECKING:
     from latchwork.session.review import Review
 
-REVIEW_EVENTS = "review_"  # how their types begin
+MAX_PLAN_CHARACTERS = 200_000
 
 
 class Plan:
+    """The latest plan, with the decision on it and its review."""
+
     def __init__(self) -> None:
         self.text = ""
         self.hash = ""
@@ -21,37 +24,39 @@ class Plan:
 
     @property
     def briefing(self) -> str:
-        """What the model is given to carry out."""
-        if not (self.state == "approved" and self.review and (tasks := self.review.tasks)):
+        """Return the text that the model is to carry out: the plan, and any tasks from its review."""
+        tasks = self.review.tasks if self.review and self.state == "approved" else []
+        if not tasks:
             return self.text
-        return "\n".join(
-            [self.text, "", "Its review left these tasks. Do them too:", *(f"- {each}" for each in tasks)]
-        )
+        listed = "\n".join(f"- {task}" for task in tasks)
+        return f"{self.text}\n\nIts review left these tasks. Do them too:\n{listed}"
 
     @property
     def review_is_live(self) -> bool:
+        """Return whether the plan has a review and is still undecided."""
         return self.review is not None and self.state in ("proposed", "revise")
 
     def apply(self, event: Event) -> None:
         match event:
-            case Instructed() if event.text and not event.agent:
+            case UserPromptEvent() if event.text and not event.agent:
                 self.instructions.append(event.text)
-            case PlanProposed():
-                if self.state in ("approved", "rejected"):  # a new plan, not a revision
+            case PlanProposedEvent():
+                if self.state in ("approved", "rejected"):  # This is a new plan, not a revision.
                     self.review = None
                 self.text, self.hash, self.state = event.text, event.hash, "proposed"
-            case PlanDecided() if event.hash == self.hash:
+            case PlanDecisionEvent() if event.hash == self.hash:
                 self.state = event.decision
-        if event.type.startswith(REVIEW_EVENTS):
+        if isinstance(event, ReviewEvent):
             self.under_review()
         if self.review:
             self.review.apply(event)
 
     def under_review(self) -> "Review":
-        """The plan's review, which is empty if it has only now begun."""
-        from latchwork.session.review import Review
+        """Return the plan's review, starting an empty one if there is none."""
+        from latchwork.session.review import Review  # Most runs have no review, and start faster without it.
 
-        self.review = self.review or Review(self.text, self.hash)
+        if self.review is None:
+            self.review = Review(self.text, self.hash)
         return self.review
 
 

@@ -1,93 +1,100 @@
-"""A plan's review and where it stands, folded from the journal's events."""
+"""Derive the state of a plan's review from the journal's events."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, get_args
 
-from latchwork.events import Event, PlanProposed, TurnStarted
-from latchwork.session.review_events import (
-    ApprovalHeld,
-    Finding,
-    ItemAccepted,
-    PhaseClosed,
+from latchwork.core.events import Event, PlanProposedEvent, TurnStartEvent
+from latchwork.core.review_events import (
+    ApprovalHeldEvent,
     PhaseName,
-    PhasesOpened,
-    Reported,
-    Reviewer,
-    ReviewerFailed,
-    RoundEnded,
-    RoundStarted,
+    ReviewerFailedEvent,
+    ReviewerId,
+    ReviewFinding,
+    ReviewItemAcceptedEvent,
+    ReviewPhaseEndEvent,
+    ReviewPhasesEvent,
+    ReviewReportEvent,
+    ReviewRoundEndEvent,
+    ReviewRoundStartEvent,
     Severity,
 )
-from latchwork.wording import shortened
+from latchwork.utils.format import truncate_line
 
-ItemKind = Literal["critical", "dispute", "unreviewed", "failed"]
+OwnerItemKind = Literal["critical", "dispute", "unreviewed", "failed"]
 
-REVIEWERS: tuple[Reviewer, ...] = get_args(Reviewer)
+REVIEWERS: tuple[ReviewerId, ...] = get_args(ReviewerId)
 _SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
 @dataclass
 class Round:
-    started: RoundStarted
-    text: str  # the plan that it reviews
-    reports: dict[Reviewer, Reported] = field(default_factory=dict)
-    failures: dict[Reviewer, ReviewerFailed] = field(default_factory=dict)
+    """One reading of the plan by both reviewers."""
+
+    started: ReviewRoundStartEvent
+    text: str  # This is the plan that the round reviews.
+    reports: dict[ReviewerId, ReviewReportEvent] = field(default_factory=dict)
+    failures: dict[ReviewerId, ReviewerFailedEvent] = field(default_factory=dict)
     ended: bool = False
 
     @property
-    def awaited(self) -> list[Reviewer]:
-        return [each for each in REVIEWERS if each not in self.reports and each not in self.failures]
+    def awaited(self) -> list[ReviewerId]:
+        """Return the reviewers that have neither reported nor failed."""
+        return [name for name in REVIEWERS if name not in self.reports and name not in self.failures]
 
     @property
     def is_answered(self) -> bool:
-        """By one reviewer at least, so that it cannot start again on another plan."""
+        """Return whether a reviewer has reported or failed, after which the plan under review is fixed."""
         return bool(self.reports or self.failures)
 
     @property
-    def raised(self) -> list[Finding]:
+    def raised(self) -> list[ReviewFinding]:
+        """Return the findings of this round's reports."""
         return [finding for _, report in sorted(self.reports.items()) for finding in report.findings]
 
 
 @dataclass
 class Phase:
+    """One aspect of the review, with its rounds and the current state of its findings."""
+
     name: PhaseName
     state: Literal["unused", "open", "passed", "deferred", "failed"] = "unused"
     rounds: list[Round] = field(default_factory=list)
-    findings: dict[str, Finding] = field(default_factory=dict)  # as they now stand
-    settled_on: dict[str, str] = field(default_factory=dict)  # the plan as it was when each was settled
-    closed: PhaseClosed | None = None
-    ran: bool = False  # a round has ended since it was last opened
-    revised: bool = False  # a plan was proposed in answer to its last report
-    may_retry: bool = False  # it failed in an earlier turn
+    findings: dict[str, ReviewFinding] = field(default_factory=dict)
+    settled_on: dict[str, str] = field(default_factory=dict)  # The plan's text when finding was settled.
+    closed: ReviewPhaseEndEvent | None = None
+    ran: bool = False  # A round has ended since the phase was last opened.
+    revised: bool = False  # A plan was proposed in answer to the last report.
+    may_retry: bool = False  # The phase failed in an earlier turn.
 
     @property
-    def open_findings(self) -> list[Finding]:
+    def open_findings(self) -> list[ReviewFinding]:
         return [finding for finding in self.findings.values() if finding.state == "open"]
 
     @property
     def under_way(self) -> Round | None:
+        """Return the round that has started and not ended, if there is one."""
         return self.rounds[-1] if self.rounds and not self.rounds[-1].ended else None
 
     @property
     def rounds_used(self) -> int:
-        return sum(each.ended for each in self.rounds)
+        return sum(round_.ended for round_ in self.rounds)
 
     @property
     def failure_id(self) -> str:
         return f"{self.name}-{len(self.rounds)}-failed"
 
 
-class Item(NamedTuple):
-    """Something that only the owner can let pass."""
+class OwnerItem(NamedTuple):
+    """A problem that blocks approval until the plan's owner accepts it."""
 
     id: str
-    kind: ItemKind
+    kind: OwnerItemKind
     text: str
     accepted_by: str | None
 
 
-class Task(NamedTuple):
-    """Open findings that agree, as one piece of work."""
+class ReviewTask(NamedTuple):
+    """A piece of work made from open findings that agree with each other."""
 
     findings: tuple[str, ...]
     severity: Severity
@@ -98,12 +105,16 @@ class Task(NamedTuple):
 
 
 class Review:
+    """The phases of a plan's review, and what they leave for its owner and for the model."""
+
     def __init__(self, text: str, digest: str) -> None:
-        self.text, self.hash = text, digest
+        self.text = text
+        self.hash = digest
         self.phases = {name: Phase(name) for name in get_args(PhaseName)}
-        self.accepted: dict[str, str] = {}  # who accepted each item
-        self.changed_by_owner = False  # or for the owner, and no review of that change has begun
-        self.approval_held = False  # in this turn
+        self.accepted: dict[str, str] = {}  # This maps an item's id to the person who accepted it.
+        # The plan was changed by or for its owner, and no review of that change has begun.
+        self.changed_by_owner = False
+        self.approval_held = False  # An approval in this turn did not take effect.
 
     @property
     def open_phase(self) -> Phase | None:
@@ -111,125 +122,147 @@ class Review:
 
     @property
     def rounds(self) -> list[Round]:
-        return [each for phase in self.phases.values() for each in phase.rounds]
+        return [round_ for phase in self.phases.values() for round_ in phase.rounds]
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[ReviewFinding]:
         return [finding for phase in self.phases.values() for finding in phase.findings.values()]
 
     @property
     def change_id(self) -> str:
+        """Return the id of the item that says that the current plan has not been reviewed."""
         return f"change-{self.hash[:8]}"
 
     @property
-    def items(self) -> list[Item]:
-        found = []
-        for each in self.findings:
-            if each.state == "disputed":
-                found.append(self._item(each.id, "dispute", f"disputes your request: {each.problem}"))
-            elif each.state == "open" and each.severity == "critical":
-                found.append(self._item(each.id, "critical", f"critical, and still open: {each.problem}"))
+    def items(self) -> list[OwnerItem]:
+        """Return everything that the owner must accept, whether or not it has been accepted."""
+        items = []
+        for finding in self.findings:
+            if finding.state == "disputed":
+                items.append(self._item(finding.id, "dispute", f"disputes your request: {finding.problem}"))
+            elif finding.state == "open" and finding.severity == "critical":
+                items.append(
+                    self._item(finding.id, "critical", f"critical, and still open: {finding.problem}")
+                )
         for phase in self.phases.values():
             if phase.state == "failed":
                 text = f"both {phase.name} reviewers failed, so that phase is incomplete"
-                found.append(self._item(phase.failure_id, "failed", text))
-        if not any(each.reports and each.started.hash == self.hash for each in self.rounds):
-            found.append(
+                items.append(self._item(phase.failure_id, "failed", text))
+        if not any(round_.reports and round_.started.hash == self.hash for round_ in self.rounds):
+            items.append(
                 self._item(self.change_id, "unreviewed", "no round has reviewed the plan as it stands")
             )
-        return found
+        return items
 
     @property
-    def unaccepted(self) -> list[Item]:
+    def unaccepted(self) -> list[OwnerItem]:
         return [item for item in self.items if item.accepted_by is None]
 
     @property
-    def tasks(self) -> list[Task]:
-        """Gravest first."""
-        groups: list[list[Finding]] = []
+    def tasks(self) -> list[ReviewTask]:
+        """Return the open findings of the closed phases as tasks, the most severe first."""
+        groups: list[list[ReviewFinding]] = []
         for phase in self.phases.values():
-            for finding in phase.open_findings if phase.state != "open" else ():
-                linked = [group for group in groups if any(_are_linked(finding, each) for each in group)]
-                groups = [group for group in groups if group not in linked]
-                groups.append([*(each for group in linked for each in group), finding])
+            if phase.state == "open":
+                continue
+            for finding in phase.open_findings:
+                groups = _add_to_groups(groups, finding)
         return sorted(map(_task, groups), key=lambda task: _SEVERITIES.index(task.severity))
 
     def apply(self, event: Event) -> None:
         match event:
-            case TurnStarted():
+            case TurnStartEvent():
                 self.approval_held = False
                 for phase in self.phases.values():
                     phase.may_retry = phase.state == "failed"
-            case PlanProposed():
+            case PlanProposedEvent():
                 self._revise(event)
-            case PhasesOpened():
+            case ReviewPhasesEvent():
                 self.changed_by_owner = False
                 for name in event.phases:
                     self.phases[name].state, self.phases[name].ran = "open", False
-            case RoundStarted():
+            case ReviewRoundStartEvent():
                 self._start_round(event)
-            case Reported() | ReviewerFailed() | RoundEnded():
-                _follow_round(self.phases[event.phase], event)
-            case PhaseClosed():
+            case ReviewReportEvent() | ReviewerFailedEvent() | ReviewRoundEndEvent():
+                _apply_to_round(self.phases[event.phase], event)
+            case ReviewPhaseEndEvent():
                 self._close(event)
-            case ItemAccepted():
+            case ReviewItemAcceptedEvent():
                 self.accepted[event.id] = event.by
-                self.changed_by_owner &= event.id != self.change_id
-            case ApprovalHeld():
+                if event.id == self.change_id:
+                    self.changed_by_owner = False
+            case ApprovalHeldEvent():
                 self.approval_held = True
 
-    def _item(self, name: str, kind: ItemKind, text: str) -> Item:
-        return Item(name, kind, shortened(text, 400), self.accepted.get(name))
+    def _item(self, name: str, kind: OwnerItemKind, text: str) -> OwnerItem:
+        return OwnerItem(name, kind, truncate_line(text, 400), self.accepted.get(name))
 
-    def _revise(self, event: PlanProposed) -> None:
+    def _revise(self, event: PlanProposedEvent) -> None:
         if event.hash != self.hash and (event.author == "user" or self.open_phase is None):
             self.changed_by_owner = True
         self.text, self.hash = event.text, event.hash
         for phase in self.phases.values():
             # The model has been given only the open phase's findings; the owner has seen them all.
-            phase.revised |= phase is self.open_phase or event.author == "user"
+            if phase is self.open_phase or event.author == "user":
+                phase.revised = True
 
-    def _start_round(self, event: RoundStarted) -> None:
+    def _start_round(self, event: ReviewRoundStartEvent) -> None:
         phase = self.phases[event.phase]
         self.changed_by_owner = False
-        if again := phase.under_way:
-            again.started, again.text = event, self.text
+        if interrupted := phase.under_way:
+            interrupted.started, interrupted.text = event, self.text
         else:
             phase.rounds.append(Round(event, self.text))
 
-    def _close(self, event: PhaseClosed) -> None:
+    def _close(self, event: ReviewPhaseEndEvent) -> None:
         phase = self.phases[event.phase]
         phase.state, phase.closed, phase.may_retry = event.state, event, False
-        if cut_short := phase.under_way:
-            cut_short.ended = True
-        if event.by:  # whoever defers wants no phase opened again behind their back
+        if unfinished := phase.under_way:
+            unfinished.ended = True
+        if event.by:  # After a deferral, no phase may reopen without the owner asking for it.
             self.changed_by_owner = False
-            for each in self.phases.values():
-                each.may_retry = False
+            for other in self.phases.values():
+                other.may_retry = False
 
 
-def _follow_round(phase: Phase, event: Reported | ReviewerFailed | RoundEnded) -> None:
-    if (current := phase.under_way) is None:
+def _apply_to_round(
+    phase: Phase, event: ReviewReportEvent | ReviewerFailedEvent | ReviewRoundEndEvent
+) -> None:
+    current = phase.under_way
+    if current is None:
         return
     match event:
-        case Reported():
+        case ReviewReportEvent():
             current.reports[event.reviewer] = event
             phase.findings |= {finding.id: finding for finding in event.findings}
             phase.revised = False
-        case ReviewerFailed():
+        case ReviewerFailedEvent():
             current.failures[event.reviewer] = event
-        case RoundEnded():
+        case ReviewRoundEndEvent():
             current.ended = phase.ran = True
-            for name in filter(phase.findings.__contains__, event.settled):
-                phase.findings[name] = replace(phase.findings[name], state="settled")
-                phase.settled_on[name] = current.text
+            for finding_id in event.settled:
+                if finding_id in phase.findings:
+                    phase.findings[finding_id] = replace(phase.findings[finding_id], state="settled")
+                    phase.settled_on[finding_id] = current.text
 
 
-def _are_linked(one: Finding, other: Finding) -> bool:
+def _add_to_groups(groups: list[list[ReviewFinding]], finding: ReviewFinding) -> list[list[ReviewFinding]]:
+    """Return the groups with the finding added. All groups that it agrees with become one."""
+    unrelated = []
+    merged = []
+    for group in groups:
+        if any(_are_linked(finding, member) for member in group):
+            merged.extend(group)
+        else:
+            unrelated.append(group)
+    return [*unrelated, [*merged, finding]]
+
+
+def _are_linked(one: ReviewFinding, other: ReviewFinding) -> bool:
     return one.id in other.agrees_with or other.id in one.agrees_with
 
 
-def _task(group: list[Finding]) -> Task:
-    texts = dict.fromkeys(f"{each.problem} Fix: {each.fix}" for each in group)
-    severity = min((each.severity for each in group), key=_SEVERITIES.index)
-    return Task(tuple(each.id for each in group), severity, " / ".join(texts))
+def _task(group: list[ReviewFinding]) -> ReviewTask:
+    texts = dict.fromkeys(f"{finding.problem} Fix: {finding.fix}" for finding in group)
+    severity = min((finding.severity for finding in group), key=_SEVERITIES.index)
+    return ReviewTask(tuple(finding.id for finding in group), severity, " / ".join(texts))

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from latchwork.config.given import Given
-from latchwork.config.layers import load_config
+from latchwork.config.loader import load_config
+from latchwork.config.overrides import ConfigOverrides
 from latchwork.extensions.mcp import start_servers
 from latchwork.session.session import Session
 
@@ -30,12 +30,12 @@ class Bench:
 
     def config(self, toml="", environ=None, **given):
         (path := self.folder / "given.toml").write_text(toml)
-        return load_config(self.root, Given(config_file=path, **given), environ or {})
+        return load_config(self.root, ConfigOverrides(config_file=path, **given), environ or {})
 
     @asynccontextmanager
     async def started(self, toml="", **given):
         async with AsyncExitStack() as resources:
-            tools = await start_servers(
+            self._source = await start_servers(
                 config=self.config(toml, **given),
                 root=self.root,
                 environment={"PATH": os.environ["PATH"]},
@@ -44,8 +44,13 @@ class Bench:
                 session=self.session,
                 resources=resources,
             )
-            self.tools = {tool.name: tool for tool in tools}
+            await self.refresh()
             yield
+
+    async def refresh(self):
+        """Do what an agent does before each request."""
+        await self._source.refresh()
+        self.tools = {tool.name: tool for tool in self._source.current().enabled}
 
     async def call(self, name, /, **arguments):
         tool = self.tools[f"mcp__{name}"]
@@ -53,7 +58,7 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path, monkeypatch):
+def harness(tmp_path, monkeypatch):
     for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / name))
     made = Bench(tmp_path.resolve())

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from latchwork.errors import AgentError
-from latchwork.workspace.environment import user_environment
-from latchwork.workspace.sandbox.choose import open_sandbox
+from latchwork.core.errors import AgentError
+from latchwork.workspace.sandbox import open_sandbox
 from latchwork.workspace.sandbox.policy import Policy
-from latchwork.workspace.shell import Shell
+from latchwork.workspace.shell.environment import user_environment
+from latchwork.workspace.shell.shell import Shell
+
+# Variables that start like this would lead a tool out of the test's own home.
+MOVING_PATHS = ("XDG_", "GIT_", "NPM_", "PIP_", "CARGO_", "GOCACHE", "GOPATH", "SSH_", "RUNNER_TEMP")
+MOVING_PATHS += ("UV_TOOL", "UV_CACHE", "UV_PYTHON", "PNPM_", "HATCH_", "WORKON_", "YARN_", "COVERAGE_")
 
 
 class Machine:
@@ -48,8 +52,10 @@ class Machine:
 def layout(tmp_path, monkeypatch):
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")))
     for name in list(os.environ):
-        if name.upper().startswith(("XDG_", "GIT_", "NPM_", "PIP_", "CARGO_", "GOCACHE", "GOPATH", "SSH_")):
+        if name.upper().startswith(MOVING_PATHS):
             monkeypatch.delenv(name)
+    # Under CI, Yarn refuses to write a lock file, and these projects start without one.
+    monkeypatch.delenv("CI", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return Machine(tmp_path)

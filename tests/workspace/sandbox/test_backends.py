@@ -7,9 +7,8 @@ import threading
 
 import pytest
 
-from latchwork.errors import AgentError, Ending
-from latchwork.workspace.sandbox import ruleset
-from latchwork.workspace.sandbox.choose import open_sandbox
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.workspace.sandbox import kernel, open_sandbox
 from tests.support.programs import OF_THE_KERNEL, needs
 
 pytestmark = pytest.mark.anyio
@@ -91,6 +90,34 @@ async def test_caches_are_writable_but_the_programs_beside_them_are_not(machine,
         await refused(shell, f"echo x > ~/{name}")
 
 
+async def test_any_program_has_a_cache_but_what_a_shell_loads_from_there_is_closed(machine, backend):
+    machine.put({f"home/.cache/{name}": "old" for name in ("known/a", "prompt.zsh", "huggingface/token")})
+    shell = machine.shell(backend)
+    await succeeds(shell, "echo new > ~/.cache/known/a")
+    await succeeds(shell, 'cd "${XDG_CACHE_HOME:-$HOME/.cache}" && mkdir new && cp known/a new/')
+    kept = await succeeds(machine.shell(backend), 'cat "${XDG_CACHE_HOME:-$HOME/.cache}/new/a"')
+    assert kept == "new\n"
+    for command in ("echo x > prompt.zsh", "rm prompt.zsh", "cat huggingface/token"):
+        assert (await shell.run(f"cd ~/.cache && {command}")).exit_code
+    if backend == "landlock":
+        note = await refused(shell, "mkdir -p ~/.cache/fixed/path")
+        assert f"{machine.home}/.cache/fixed in sandbox.writable" in note
+        shell = machine.shell(backend, writable=["~/.cache/fixed"])
+    await succeeds(shell, "mkdir -p ~/.cache/fixed/path")
+
+
+async def test_runner_temp_takes_files_but_the_jobs_later_steps_are_out_of_reach(
+    machine, backend, monkeypatch
+):
+    closed = ("_runner_file_commands/set_env_1", "step.sh", "latchwork-1/bin/agent")
+    machine.put({f"home/_temp/{name}": "old" for name in (*closed, "input")})
+    monkeypatch.setenv("RUNNER_TEMP", str(machine.home / "_temp"))
+    shell = machine.shell(backend)
+    await succeeds(shell, 'cd "$RUNNER_TEMP" && mkdir out && cp input out/ && echo new > input')
+    for name in closed:
+        await refused(shell, f"echo x >> $RUNNER_TEMP/{name}")
+
+
 async def test_read_only_leaves_a_workspace_in_the_temp_folder_unchanged(machine, backend):
     shell = machine.shell(backend, mode="read-only", writable=["."])
     edits = ["echo x > code", "sed -i s/old/x/ code", "echo x | tee code", "rm code", "mkdir new"]
@@ -129,7 +156,7 @@ async def test_with_the_network_off_only_bubblewrap_has_a_loopback(machine, back
 
 
 async def test_the_ssh_agent_is_out_of_reach_but_a_commands_own_socket_is_not(machine, backend, monkeypatch):
-    if backend == "landlock" and ruleset.version() < 9:
+    if backend == "landlock" and kernel.landlock_version() < 9:
         pytest.skip(f"{OF_THE_KERNEL}: Landlock version 9")
     monkeypatch.chdir(machine.folder)  # a socket's path must be short
     monkeypatch.setenv("SSH_AUTH_SOCK", str(machine.folder / "agent"))
@@ -187,13 +214,19 @@ async def test_bubblewrap_protects_what_lies_inside_the_workspace(machine, backe
 async def test_landlock_says_what_it_cannot_protect_inside_the_workspace(machine, backend):
     with pytest.raises(AgentError, match="inside the workspace") as caught:
         machine.shell(backend, root=machine.home)
-    assert caught.value.ending is Ending.SANDBOX
+    assert caught.value.reason is ExitReason.SANDBOX
     await succeeds(machine.shell(backend, protected=[machine.root / "code"]), "touch new")
     assert machine.notes[0].startswith(f"commands can change {machine.root}/code")
 
 
+async def test_only_the_weaker_back_end_announces_itself(machine, backend):
+    machine.shell(backend)
+    notice = machine.opened[0][1].notice
+    assert notice is None if backend == "bubblewrap" else "Landlock" in notice
+
+
 def test_with_no_back_end_the_error_gives_each_reason_and_the_way_on(layout, monkeypatch):
-    monkeypatch.setattr(ruleset, "version", lambda: 0)
+    monkeypatch.setattr(kernel, "landlock_version", lambda: 0)
     layout.put({"bin/bwrap": "#!/bin/sh\necho no namespaces >&2; exit 1"})
     (layout.folder / "bin/bwrap").chmod(0o755)
     monkeypatch.setattr(os, "defpath", str(layout.folder / "bin"))
@@ -202,3 +235,44 @@ def test_with_no_back_end_the_error_gives_each_reason_and_the_way_on(layout, mon
     assert "bubblewrap: no namespaces" in caught.value.cause
     assert "landlock: the kernel lacks it" in caught.value.cause
     assert "--sandbox off" in caught.value.next_steps[-1]
+
+
+@pytest.mark.parametrize("backend", ["landlock"], indirect=True)
+def test_a_blocked_bubblewrap_is_named_with_its_cause(layout, backend, monkeypatch):
+    blocked = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    layout.put({"bin/bwrap": blocked, "apparmor": "1\n"})
+    (layout.folder / "bin/bwrap").chmod(0o755)
+    monkeypatch.setattr("os.defpath", str(layout.folder / "bin"))
+    monkeypatch.setattr("latchwork.workspace.sandbox._APPARMOR_SETTING", layout.folder / "apparmor")
+    sandbox = open_sandbox(layout.policy(network=False))
+    sandbox.close()
+    assert all(part in sandbox.notice for part in ("is Landlock", "git hooks", "uid map", "AppArmor"))
+
+
+only_bubblewrap = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+
+
+@only_bubblewrap
+async def test_commands_share_one_sandbox_and_cannot_look_into_its_launcher(machine, backend):
+    shell = machine.shell(backend)
+    assert await succeeds(shell, "echo $PPID") == await succeeds(shell, "kill $PPID; echo $PPID")
+    assert (await shell.run("readlink /proc/$PPID/fd/0 || head -c1 /proc/$PPID/environ")).exit_code
+    assert (await succeeds(shell, "ls /proc/self/fd")).split() == ["0", "1", "2", "3"]
+
+
+@only_bubblewrap
+async def test_a_command_that_kills_the_launcher_fails_and_the_next_one_runs(machine, backend):
+    shell = machine.shell(backend)
+    # It is 126 if the launcher dies before it has named the command's process.
+    assert (await shell.run("kill -9 $PPID; exit 0", timeout=60)).exit_code in (126, 137)
+    assert await succeeds(shell, "cat code") == "old"
+
+
+@only_bubblewrap
+async def test_a_protected_file_that_is_replaced_from_outside_stays_protected(machine, backend):
+    subprocess.run(["git", "init", "-q", machine.root], check=True)
+    shell = machine.shell(backend)
+    await shell.run("echo up; exec sleep 300", background=True)
+    subprocess.run(["git", "config", "user.name", "Test"], cwd=machine.root, check=True)
+    await refused(shell, "echo >> .git/config")
+    assert shell.busy

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork.workspace.files import FileError, Files
+from latchwork.workspace.files.access import FileError, Files
 from latchwork.workspace.sandbox import seatbelt
 from latchwork.workspace.sandbox.base import Sandbox
 from latchwork.workspace.sandbox.policy import Access
@@ -26,7 +26,7 @@ def test_file_tools_cannot_read_credentials_by_any_path(layout, name):
     files = files_of(layout)
     for _ in range(2):
         with pytest.raises(FileError, match=r"the sandbox hides .* sandbox\.writable"):
-            files.admit_read(name)
+            files.resolve_for_read(name)
     assert len(layout.notes) == 1
     assert not files.may_read(Path("link/id"))
     assert files.may_read(layout.home / "notes")
@@ -38,23 +38,23 @@ def test_file_tools_cannot_read_credentials_by_any_path(layout, name):
 def test_file_tools_cannot_write_where_commands_cannot(layout, name):
     (layout.root / "link").symlink_to(layout.home)
     with pytest.raises(FileError, match="the sandbox"):
-        files_of(layout).admit_write(name)
+        files_of(layout).resolve_for_write(name)
 
 
 def test_file_tools_follow_writable_and_read_only(layout):
-    assert files_of(layout, writable=["~"]).admit_write("~/notes") == layout.home / "notes"
+    assert files_of(layout, writable=["~"]).resolve_for_write("~/notes") == layout.home / "notes"
     with pytest.raises(FileError, match="read-only"):
-        files_of(layout, mode="read-only").admit_write("code")
+        files_of(layout, mode="read-only").resolve_for_write("code")
 
 
 def test_with_the_sandbox_off_only_git_and_process_files_stay_closed(layout):
     files = files_of(layout, mode="off")
-    assert files.admit_write("~/.ssh/id") == files.admit_read("~/.ssh/id")
+    assert files.resolve_for_write("~/.ssh/id") == files.resolve_for_read("~/.ssh/id")
     for name in (".git/config", "~/other/.git/config"):
         with pytest.raises(FileError, match=r"\.git"):
-            files.admit_write(name)
+            files.resolve_for_write(name)
     with pytest.raises(FileError, match="processes"):
-        files.admit_read(f"/proc/{os.getppid()}/environ")
+        files.resolve_for_read(f"/proc/{os.getppid()}/environ")
 
 
 def test_a_narrower_policy_forgets_the_wider_ones_rules(layout):
@@ -95,3 +95,12 @@ def test_any_output_gives_no_note_or_one_line(layout):
         assert note is None or (note.startswith("the sandbox") and "\n" not in note)
 
     check()
+
+
+def test_on_macos_the_users_cache_folder_is_writable(layout, monkeypatch):
+    cache = layout.home / "C"
+    cache.mkdir()
+    assert layout.policy().access(cache) == Access.READ
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr(os, "confstr", {65538: f"{cache}/"}.get)
+    assert layout.policy().access(cache / "clang") == Access.WRITE

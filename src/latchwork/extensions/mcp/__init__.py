@@ -1,14 +1,13 @@
-"""Tools from MCP servers. The `mcp` library is slow to import, so it waits until one is to start."""
+"""Offer the tools of Model Context Protocol servers to the model."""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any
 
-from latchwork.config.layers import Config
+from latchwork.config.loader import Config
 from latchwork.extensions.mcp.definitions import find_definitions
 from latchwork.session.session import Session
-from latchwork.tools.base import Tool
+from latchwork.tools.base import ToolSource
 
 
 async def start_servers(
@@ -20,13 +19,16 @@ async def start_servers(
     output_limit: int,
     session: Session,
     resources: AsyncExitStack,
-) -> list[Tool[Any]]:
-    """The servers live until `resources` closes."""
+) -> ToolSource | None:
+    """Start the configured servers and return their tools. The servers run until `resources` closes."""
     definitions = find_definitions(config, root, session.emit)
     if not definitions:
-        return []
+        return None
+    # The `mcp` library is slow to import, so it is loaded only if there is a server to start.
     from latchwork.extensions.mcp.server import Server, start_all
-    from latchwork.extensions.mcp.tool import tools_of
+    from latchwork.extensions.mcp.tool import ServerTools
 
-    servers = [Server(each, environment, session.id, session.masker) for each in definitions]
-    return tools_of(await start_all(servers, session.emit, resources), output_limit, scratch)
+    servers = [Server(definition, environment, session) for definition in definitions]
+    started = await start_all(servers, session.emit, resources)
+    tools = ServerTools(started, output_limit, scratch)
+    return ToolSource(tools.refresh, tools.current)

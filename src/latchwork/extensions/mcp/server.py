@@ -1,145 +1,185 @@
-"""One server's life. It has a task of its own, as the library must be entered and left in the same one."""
+"""Start MCP servers, call their tools, and connect again when a connection is lost."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
-import anyio
-from mcp import Client, types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import ValidationError
 
-from latchwork import __version__
-from latchwork.config.values import format_duration
-from latchwork.errors import AgentError, Ending
-from latchwork.events import Emit, Notice
-from latchwork.extensions.mcp.definitions import Definition
-from latchwork.extensions.mcp.transports import Http, Stdio
-from latchwork.masking import Masker
+from latchwork.config.types import format_duration
+from latchwork.core.errors import AgentError, ExitReason
+from latchwork.core.events import Emit, NoticeEvent
+from latchwork.extensions.mcp.connection import Connection, Transport
+from latchwork.extensions.mcp.definitions import ServerDefinition
+from latchwork.extensions.mcp.http import HttpTransport
+from latchwork.extensions.mcp.stdio import StdioTransport
+from latchwork.session.session import Session
 from latchwork.tools.base import ToolError
-from latchwork.workspace.processes import GRACE
+from latchwork.utils.concurrency import first_error, run_concurrently
+from latchwork.utils.masking import Masker
 
-MAX_PAGES = 100
-MAX_TOOLS = 1000
-MAX_SCHEMA = 200_000  # characters
-_SHOWN = 600  # characters of an error, and of a server's stderr
-
-# With no handler anywhere, Python prints the library's warnings and tracebacks on our stderr.
-logging.getLogger().addHandler(logging.NullHandler())
+MAX_RESTARTS = 3
+_MAX_NOTICES = 20
+_MAX_ERROR_LENGTH = 600
+_LIBRARY_LOGGERS = ("mcp", "client")
 
 
 class Server:
+    """One server for the length of a turn, over as many connections as that takes."""
+
     def __init__(
-        self, definition: Definition, environment: Mapping[str, str], marker: str, masker: Masker
+        self, definition: ServerDefinition, environment: Mapping[str, str], session: Session
     ) -> None:
         self.name = definition.name
         self.settings = definition.settings
+        self.instructions = ""
         self.tools: list[types.Tool] = []
         self._definition = definition
         self._environment = environment
-        self._marker = marker
-        self._maskers = [masker]
-        self._transport: Stdio | Http | None = None
-        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._scope = anyio.CancelScope()
-        self._task: asyncio.Task[Exception | None] | None = None
-        self._calls: set[asyncio.Task[types.CallToolResult]] = set()
+        self._session = session
+        self._own_masker = Masker({})
+        self._connection: Connection | None = None
+        self._lock = asyncio.Lock()  # Agents share the server, and only one may replace its connection.
+        self._restarts = 0
+        self._has_lost_state = False  # The model has not yet been told of a new connection.
+        self._notices: set[str] = set()
 
     async def start(self) -> str | None:
-        """Says why, if it would not."""
-        self._task = task = asyncio.create_task(self._serve())
-        patience = self.settings.start_timeout
-        outcomes: list[asyncio.Future[Any]] = [task, self._client]
-        await asyncio.wait(outcomes, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-        if self._client.done():
-            return None
-        error = task.result() if task.done() else None
-        return self._explain(_describe(error) if error else f"no answer in {format_duration(patience)}")
-
-    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        patience = self.settings.call_timeout
-        # Cancelled, the library spends up to 5 s on telling a server that no longer reads. We do not wait.
-        calling = asyncio.create_task(self._client.result().call_tool(tool, arguments))
-        self._calls.add(calling)
-        calling.add_done_callback(self._calls.discard)
+        """Connect and list the tools. Return None, or the reason why the server did not start."""
+        timeout = self.settings.start_timeout
         try:
-            async with asyncio.timeout(patience):
-                return await asyncio.shield(calling)
-        except TimeoutError:
-            problem = f"gave no answer in {format_duration(patience)}. The call may still take effect."
-        except ConnectionClosedError as error:
-            problem = f"is out of reach: {self._explain(_describe(error))}"
+            transport = self._new_transport()
+            self._own_masker = Masker(transport.secrets)
+            self._connection = connection = Connection(transport, self._report_skipped)
+            await connection.wait_until_open(timeout)
         except Exception as error:
-            problem = f"failed the call: {self.mask(_describe(error))[:_SHOWN]}"
-        finally:
-            calling.cancel()
-        raise ToolError(f"MCP server {self.name} {problem}")
-
-    def mask(self, text: str) -> str:
-        """Before any cut, which could leave half of a secret that no mask fits."""
-        for masker in self._maskers:
-            text = masker.mask(text)
-        return text
-
-    async def aclose(self) -> None:
-        """The end of its input and a moment to act on it; then signals, for all that it started too."""
-        if self._task is None or self._transport is None:
-            return
-        self._scope.cancel()
-        try:
-            await asyncio.wait([self._task], timeout=GRACE)
-        finally:
-            await self._transport.end()
-        await asyncio.wait([self._task], timeout=GRACE)
-        # What is left waits for a server that does not answer, such as a remote one's farewell.
-        tasks: list[asyncio.Task[Any]] = [self._task, *self._calls]
-        if left := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(left, timeout=GRACE)
-
-    async def _serve(self) -> Exception | None:
-        try:
-            with self._scope:
-                self._transport = transport = (
-                    Http(self._definition)
-                    if self.settings.url
-                    else Stdio(self._definition, self._environment, self._marker)
-                )
-                self._maskers.append(Masker(transport.secrets))
-                await self._connect_either_way(transport)
-        except Exception as error:
-            return error
+            return self._explain(error, timeout)
+        self.instructions, self.tools = connection.instructions, connection.tools
         return None
 
-    async def _connect_either_way(self, transport: Stdio | Http) -> None:
+    async def refresh_tools(self) -> None:
+        """List the tools again if they may have changed. If that fails, the last list is kept."""
+        async with self._lock:
+            connection, timeout = self._connection, self.settings.start_timeout
+            if not (connection and connection.is_open):
+                return
+            try:
+                if connection.tools_are_stale:
+                    await connection.refresh_tools(timeout)
+            except SessionNotFoundError:
+                return  # The next call starts a new session, which lists the tools.
+            except Exception as error:
+                self._notify(f"keeps its last list of tools: {self._explain(error, timeout)}")
+            self.instructions, self.tools = connection.instructions, connection.tools
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Call one of the server's tools. Raise ToolError if no result comes back."""
         try:
-            await self._connect(transport, "auto")
+            result = await self._send(tool, arguments)
+        except ToolError:
+            raise
         except Exception as error:
-            # Some older servers exit when their first message is not `initialize`.
-            if self._client.done() or not isinstance(_innermost(error), ConnectionClosedError):
-                raise
-            await transport.end()
-            await self._connect(transport, "legacy")
+            raise ToolError(f"MCP server {self.name} {self._explain_call(error)}") from None
+        if self._has_lost_state:
+            self._has_lost_state = False
+            note = f"[This call ran in a new session of MCP server {self.name}. Earlier state may be lost.]"
+            result.content.insert(0, types.TextContent(type="text", text=note))
+        return result
 
-    async def _connect(self, transport: Stdio | Http, mode: str) -> None:
-        us = types.Implementation(name="latchwork", version=__version__)
-        # A result that misfits the server's own schema is still of use to the model.
-        async with Client(
-            transport.open(), mode=mode, client_info=us, validate_tool_results=False, cache=None
-        ) as client:
-            self.tools = await _list_tools(client)
-            self._client.set_result(client)
-            await anyio.sleep_forever()
+    def mask(self, text: str) -> str:
+        """Mask the secrets in `text`. Do this before shortening it, as half a secret is not recognised."""
+        return self._own_masker.mask(self._session.masker.mask(text))
 
-    def _explain(self, problem: str) -> str:
-        words = self.mask(self._transport.last_words())[-_SHOWN:] if self._transport else ""
-        return self.mask(problem)[:_SHOWN] + (f"; it last said: {words}" if words else "")
+    async def aclose(self) -> None:
+        """End the connection, and all the processes of a stdio server."""
+        if self._connection:
+            await self._connection.aclose()
+
+    def _new_transport(self) -> Transport:
+        if self.settings.url:
+            return HttpTransport(self._definition)
+        return StdioTransport(self._definition, self._environment, self._session.marker)
+
+    async def _send(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        timeout = self.settings.call_timeout
+        connection = await self._open_connection()
+        try:
+            return await connection.call(tool, arguments, timeout)
+        except SessionNotFoundError:
+            # The server refused the call without running it. No other failure makes it safe to repeat.
+            connection = await self._open_connection()
+            return await connection.call(tool, arguments, timeout)
+        finally:
+            if connection.transport.violation:
+                await connection.aclose()
+
+    async def _open_connection(self) -> Connection:
+        """Return the connection, after replacing it if it was lost. Raise ToolError if that fails."""
+        async with self._lock:
+            assert self._connection
+            if not self._connection.is_open:
+                await self._reconnect(self._connection)
+            return self._connection
+
+    async def _reconnect(self, lost: Connection) -> None:
+        await lost.aclose()
+        # An idle session may expire any number of times in a long turn, so that is not counted.
+        if not lost.has_expired:
+            if self._restarts == MAX_RESTARTS:
+                problem = f"is out of reach, and its {MAX_RESTARTS} restarts for this turn are used up"
+                self._notify(problem)
+                raise ToolError(f"Not run: MCP server {self.name} {problem}. Go on without it.")
+            self._restarts += 1
+            self._notify(f"has stopped, and is started again ({self._restarts} of {MAX_RESTARTS})")
+        self._has_lost_state = True
+        failure = await self.start()
+        if failure:
+            await self.aclose()
+            raise ToolError(f"Not run: MCP server {self.name} would not start again: {failure}")
+
+    def _explain_call(self, error: Exception) -> str:
+        timeout = self.settings.call_timeout
+        if isinstance(error, TimeoutError):
+            return f"gave no answer in {format_duration(timeout)}. The call may still take effect."
+        if isinstance(error, ConnectionClosedError):
+            advice = "The call may have taken effect, and was not repeated."
+            return f"gave no result: {self._explain(error, timeout)}\n{advice}"
+        return f"failed the call: {self.mask(_describe(error))[:_MAX_ERROR_LENGTH]}"
+
+    def _explain(self, error: Exception, timeout: float) -> str:
+        """Return the problem with what the transport knows about it, masked and shortened."""
+        transport = self._connection.transport if self._connection else None
+        if transport and transport.violation:
+            return transport.violation
+        if isinstance(error, TimeoutError):
+            explanation = f"no answer in {format_duration(timeout)}"
+        else:
+            explanation = self.mask(_describe(error))[:_MAX_ERROR_LENGTH]
+        details = transport.error_details() if transport else ""
+        if details:
+            explanation += f"; it last said: {self.mask(details)[-_MAX_ERROR_LENGTH:]}"
+        return explanation
+
+    def _report_skipped(self, tool: str, reason: str) -> None:
+        if len(self._notices) < _MAX_NOTICES:
+            self._notify(f"lists {self.mask(tool)[:100]}, which is not offered: {reason}")
+
+    def _notify(self, text: str) -> None:
+        """Tell the user something about the server, unless that was said before."""
+        if text not in self._notices:
+            self._notices.add(text)
+            self._session.emit(NoticeEvent(f"MCP server {self.name} {text}"))
 
 
 async def start_all(servers: Sequence[Server], emit: Emit, resources: AsyncExitStack) -> list[Server]:
-    """Side by side, until the first failure of one that is not optional. Gives those that started."""
+    """Start the servers concurrently, and return those that started. They run until `resources` closes.
+
+    The first failure of a server that is not optional raises an AgentError.
+    """
 
     async def start(server: Server) -> Server | None:
         problem = await server.start()
@@ -148,57 +188,41 @@ async def start_all(servers: Sequence[Server], emit: Emit, resources: AsyncExitS
         cause = f"MCP server {server.name} would not start: {problem}"
         if not server.settings.optional:
             steps = [f"Correct the server's settings, or pass --set mcp.{server.name}.optional=true."]
-            raise AgentError(Ending.EXTENSION, cause, steps, {"server": server.name})
-        emit(Notice(f"going on without its tools, as {cause}"))
+            raise AgentError(ExitReason.EXTENSION, cause, steps, {"server": server.name})
+        emit(NoticeEvent(f"going on without its tools, as {cause}"))
         await server.aclose()
         return None
 
     async def close_all() -> None:
         await asyncio.gather(*(server.aclose() for server in servers))
 
+    _quiet_library_logs(resources)
     resources.push_async_callback(close_all)
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(start(server)) for server in servers]
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [server for task in tasks if (server := task.result())]
+    results = await run_concurrently([start(server) for server in servers])
+    return [server for server in results if server]
 
 
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    cursor = None
-    for _ in range(MAX_PAGES):
-        try:
-            page = await client.list_tools(cursor=cursor)
-        except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND:  # it serves only prompts or resources
-                return tools
-            raise
-        for tool in page.tools:
-            if len(json.dumps(tool.input_schema, ensure_ascii=False)) > MAX_SCHEMA:
-                raise ValueError(f"the schema of {tool.name} is over the limit of {MAX_SCHEMA:,} characters")
-        tools += page.tools
-        if len(tools) > MAX_TOOLS:
-            break
-        if not (cursor := page.next_cursor):
-            return tools
-    raise ValueError(f"its list of tools is over the limit of {MAX_TOOLS:,} tools or {MAX_PAGES} pages")
+def _quiet_library_logs(resources: AsyncExitStack) -> None:
+    """Keep the library's warnings off stderr until `resources` closes.
 
-
-def _innermost(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+    Python prints a log record that finds no handler. A host program's own handlers still get these records.
+    """
+    handler = logging.NullHandler()
+    for name in _LIBRARY_LOGGERS:
+        logger = logging.getLogger(name)
+        logger.addHandler(handler)
+        resources.callback(logger.removeHandler, handler)
 
 
 def _describe(error: BaseException) -> str:
-    match error := _innermost(error):
-        case ConnectionClosedError():
-            return _describe(error.__cause__) if error.__cause__ else "the connection closed"
-        case OSError(strerror=str(reason), filename=name) if name:
-            return f"{name}: {reason}"
-        case ValidationError():
-            first = error.errors()[0]
-            return f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+    """Return a short description of an error from the library."""
+    error = first_error(error)
+    if isinstance(error, ConnectionClosedError):
+        return _describe(error.__cause__) if error.__cause__ else "the connection closed"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        location = ".".join(map(str, problem["loc"]))
+        return f"its answer is not valid MCP ({location}: {problem['msg']})"
     return str(error) or type(error).__name__

@@ -1,1 +1,1 @@
-"""A model that runs on this machine, in an engine process of our own."""
+"""Run a model on this machine, in a child process."""

@@ -1,1 +1,1 @@
-"""What web_fetch is made of."""
+"""Fetch web pages for the model."""

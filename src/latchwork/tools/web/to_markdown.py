@@ -8,11 +8,22 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup, Tag
 from markdownify import MarkdownConverter
 
-_UNSEEN = {"script", "style", "noscript", "template", "svg", "canvas", "iframe", "object", "select", "nav"}
+_HIDDEN_TAGS = {
+    "script",
+    "style",
+    "noscript",
+    "template",
+    "svg",
+    "canvas",
+    "iframe",
+    "object",
+    "select",
+    "nav",
+}
 _LINKS = {"a": "href", "img": "src", "video": "src", "source": "src"}
-_LONGEST_URL = 2000
-# The open tags that each tag ends, as HTML lets their own end tags be left out.
-_ENDS = {
+_MAX_URL_LENGTH = 2000
+# HTML lets some end tags be left out. This maps each tag to the open ones that it closes.
+_CLOSES = {
     **dict.fromkeys(("p", "div", "pre", "ul", "ol", "dl", "table", "h1", "h2", "h3", "h4"), ("p",)),
     **dict.fromkeys(("dt", "dd"), ("p", "dt", "dd")),
     **dict.fromkeys(("td", "th"), ("p", "td", "th")),
@@ -23,24 +34,25 @@ _ENDS = {
 
 
 class _Soup(BeautifulSoup):
-    """Python's parser would nest each item of a minified list or table inside the one before."""
+    """Closes tags as a browser does. Python's parser would nest the items of a minified list or table."""
 
-    def handle_starttag(self, name: str, *more: Any, **named: Any) -> Tag | None:
+    def handle_starttag(self, name: str, *args: Any, **kwargs: Any) -> Tag | None:
         self.endData()
-        while self.currentTag and self.currentTag.name in _ENDS.get(name, ()):
+        while self.currentTag and self.currentTag.name in _CLOSES.get(name, ()):
             self.popTag()
-        return super().handle_starttag(name, *more, **named)
+        return super().handle_starttag(name, *args, **kwargs)
 
 
 def convert(html: str, url: str) -> str:
-    soup = _Soup(html.replace("<![", "<!-["), "html.parser")  # a stray "<![" can stop the parser
+    """Return the page at `url` as Markdown, with absolute links."""
+    soup = _Soup(html.replace("<![", "<!-["), "html.parser")  # A stray "<![" can stop the parser.
     if base := soup.find("base", href=True):
         url = _absolute(url, str(base["href"])) or url
     for tag in soup.find_all(True):
-        if tag.name in _UNSEEN:
+        if tag.name in _HIDDEN_TAGS:
             tag.extract()
         elif tag.name == "title":
-            tag.name = "p"  # or it would run into the first words of the page
+            tag.name = "p"  # Otherwise it would run into the first words of the page.
         elif (name := _LINKS.get(tag.name)) and tag.has_attr(name):
             tag[name] = _absolute(url, str(tag[name]))
     # Escapes would spoil the names that the model copies from a page.
@@ -49,18 +61,19 @@ def convert(html: str, url: str) -> str:
     )
     try:
         text = converter.convert_soup(soup)
-    except (RecursionError, ValueError):  # nested too deeply or malformed, but the words can still be had
+    except (RecursionError, ValueError):
+        # The page is nested too deeply or malformed, but its words can still be read.
         text = soup.get_text(" ")
-    return re.sub(r"\n{4,}", "\n\n", text).strip()  # code may have two blank lines in a row
+    return re.sub(r"\n{4,}", "\n\n", text).strip()  # Code may have two blank lines in a row.
 
 
 def _absolute(base: str, link: str) -> str:
-    """Empty for what cannot be followed, such as a script or inline data."""
+    """Return the link's absolute URL, or an empty one for a script, inline data and the like."""
     try:
         url = urljoin(base, link.strip())
     except ValueError:
         return ""
-    followable = url.lower().startswith(("http:", "https:", "mailto:")) and len(url) <= _LONGEST_URL
+    followable = url.lower().startswith(("http:", "https:", "mailto:")) and len(url) <= _MAX_URL_LENGTH
     return url.replace(" ", "%20") if followable else ""
 
 

@@ -1,56 +1,60 @@
-"""What every back end offers. On its own, it is the sandbox switched off."""
+"""The interface that every sandbox back end implements."""
 
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol
 
 from latchwork.workspace.sandbox.policy import Policy
 
-T = TypeVar("T")
+
+class Process(Protocol):
+    """A process that has been started."""
+
+    pid: int
+
+    @property
+    def returncode(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+
+def spawn_unconfined(argv: Sequence[str], cwd: Path, env: Mapping[str, str], output: int) -> Process:
+    """Start a process in a session of its own, with both of its output streams going to `output`."""
+    return subprocess.Popen(
+        argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+    )
 
 
 class UnavailableError(Exception):
-    """This back end cannot enforce the policy here. The message says why."""
+    """A back end cannot enforce the policy on this machine. The message says why."""
 
 
 class Sandbox:
+    """Starts processes under a policy. This base class confines nothing, and serves for `--sandbox off`."""
+
     name = "off"
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.environment: dict[str, str] = {}  # added to that of each command
-        self.warnings: list[str] = []  # where it falls short of the policy
-        self.sealed: list[Path] = []  # closed to commands, beyond the policy's rules
-        self.fixed: list[Path] = []  # writable folders that can take no new entry
+        self.environment: dict[str, str] = {}  # These variables are added to each command's environment.
+        self.warnings: list[str] = []  # Each says where the back end falls short of the policy.
+        self.notice: str | None = None  # This names the back end if a stronger one exists.
+        self.resources = ExitStack()  # These are released when the sandbox is closed.
+        # Commands cannot write these, though the policy's rules allow it.
+        self.read_only_paths: list[Path] = []
+        self.frozen_folders: list[Path] = []  # The policy allows writes in these, but they take no new entry.
 
-    def launch(self, argv: Sequence[str], spawn: Callable[[Sequence[str]], T]) -> T:
-        """Call `spawn` so that the process that it makes is confined."""
-        return spawn(argv)
+    def spawn(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], output: int) -> Process:
+        """Start a confined process, as `spawn_unconfined` would."""
+        return spawn_unconfined(argv, cwd, env, output)
 
     def close(self) -> None:
-        pass
+        """Release what the back end holds. Processes that it started stay confined."""
+        self.resources.close()
 
     def _use_private_temp(self) -> None:
         folder = self.policy.scratch / "tmp"
         folder.mkdir(exist_ok=True)
         self.environment["TMPDIR"] = str(folder)
-
-
-def try_out(sandbox: Sandbox) -> None:
-    """A wrapper that is installed may still be forbidden, as in most containers."""
-
-    def run(argv: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, cwd="/", timeout=10
-        )
-
-    try:
-        done = sandbox.launch(["/bin/sh", "-c", ":"], run)
-        if done.returncode:
-            raise UnavailableError(done.stderr.decode(errors="replace").strip() or "it would not start")
-    except (UnavailableError, OSError, subprocess.TimeoutExpired) as error:
-        sandbox.close()
-        raise UnavailableError(
-            "it hangs" if isinstance(error, subprocess.TimeoutExpired) else error
-        ) from None

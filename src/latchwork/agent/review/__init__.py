@@ -1,1 +1,0 @@
-"""Has a plan reviewed, in phases and rounds, before its owner is asked."""

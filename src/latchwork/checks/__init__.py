@@ -1,1 +1,0 @@
-"""Finding the check, reading test runs, and judging the work."""

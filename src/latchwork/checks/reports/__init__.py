@@ -1,1 +1,0 @@
-"""Reading what test runners report: one module a format."""

@@ -1,0 +1,1 @@
+"""Turn events and results into text for a terminal or a log."""

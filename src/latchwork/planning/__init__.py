@@ -1,0 +1,1 @@
+"""Plan mode, the owner's approval, and the review of a plan."""

@@ -1,0 +1,1 @@
+"""Have two reviewers examine a plan, in rounds, before its owner decides."""

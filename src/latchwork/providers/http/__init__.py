@@ -1,0 +1,1 @@
+"""Reach a model over HTTP."""

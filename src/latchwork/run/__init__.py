@@ -1,1 +1,0 @@
-"""Wires the settings into one turn. This is the only package that knows every part."""

@@ -1,0 +1,1 @@
+"""Find out what a green check shows about a change."""

@@ -1,0 +1,1 @@
+"""Read the results of tests from each runner's output."""

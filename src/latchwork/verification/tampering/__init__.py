@@ -1,0 +1,1 @@
+"""Tell whether the check is green only because the tests were changed."""

@@ -1,0 +1,1 @@
+"""Find, read and change the files of a workspace."""

@@ -1,0 +1,1 @@
+"""Record the files of a workspace, compare the records, and restore them."""
