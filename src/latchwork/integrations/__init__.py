@@ -1,0 +1,1 @@
+"""Adapters that other programs load. Nothing in latchwork imports them."""
