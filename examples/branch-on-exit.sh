@@ -14,7 +14,7 @@ shift 2
 session=""
 for attempt in 1 2 3; do
     if [ -z "$session" ]; then
-        result="$(agent run --json --verify "$check" --test-edits strict --require-changes "$@" <<<"$prompt")"
+        result="$(agent run --json --verify "$check" --require passed --test-edits strict --require-changes "$@" <<<"$prompt")"
     else
         result="$(agent resume "$session" --json)"
     fi

@@ -1,7 +1,8 @@
-# Run one prompt over many repositories. Each leaves an artifact with its changes.patch; nothing is pushed.
+# Run one prompt over many repositories. Each leaves an artifact with its patches; nothing is pushed.
 #
 # Copy it to .github/workflows/, replace OWNER/latchwork@REF, MODEL and the matrix, and add two secrets:
 # ANTHROPIC_API_KEY, and READ_TOKEN, which may read those repositories' contents and no more.
+# "Re-run failed jobs" resumes each one, within what is left of its $2, unless its repository has moved on.
 name: One prompt, many repositories
 
 on:
@@ -43,9 +44,12 @@ jobs:
           prompt: ${{ inputs.prompt }}
           model: anthropic/MODEL
           api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          verify: ${{ matrix.check }}
+          require: passed
+          attempts: 2
+          resume: true
           artifact-name: agent-${{ matrix.name }}-${{ github.run_attempt }}
           args: |
-            --verify ${{ matrix.check }}
             --test-edits strict
             --require-changes
             --max-cost 2

@@ -1,9 +1,10 @@
-# When the workflow named CI fails on main, have the build mended and open a pull request.
+# When the workflow named CI fails on main, have the build fixed and open a pull request.
 #
-# Copy it to .github/workflows/, replace OWNER/latchwork@REF and MODEL, and add the secret ANTHROPIC_API_KEY.
+# Copy it to .github/workflows/, replace OWNER/latchwork@REF and both models, and add the secret
+# ANTHROPIC_API_KEY. "Re-run failed jobs" resumes the session, within what is left of its $5.
 # The repository's settings must let Actions create pull requests. One that is opened with the job's own
 # token does not start your CI by itself; use a GitHub App's token in `propose` if it should.
-name: Mend a red build
+name: Fix a red build
 
 on:
   workflow_run:
@@ -26,6 +27,7 @@ jobs:
       contents: read
     outputs:
       artifact: ${{ steps.agent.outputs.artifact-name }}
+      base-commit: ${{ steps.agent.outputs.base-commit }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -45,12 +47,16 @@ jobs:
       - id: agent
         uses: OWNER/latchwork@REF
         with:
-          prompt: The build is red, and its log is attached. Find the cause and mend it.
-          model: anthropic/MODEL
+          prompt: The build is red, and its log is attached. Find the cause and fix it.
+          model: anthropic/CHEAP_MODEL
+          escalate: anthropic/STRONG_MODEL
           api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          verify: pytest -q
+          require: proved
+          session-id: mend-${{ github.run_id }}
+          resume: true
           args: |
             --attach ${{ runner.temp }}/failed.log
-            --verify pytest -q
             --test-edits strict
             --require-changes
             --max-cost 5
@@ -67,19 +73,24 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          ref: ${{ github.event.workflow_run.head_sha }}
+          ref: ${{ needs.mend.outputs.base-commit }}
       - uses: actions/download-artifact@v7
         with:
           name: ${{ needs.mend.outputs.artifact }}
           path: ${{ runner.temp }}/export
+      - name: Apply the work
+        run: |
+          # A session that was resumed has its earlier work in patches of their own.
+          for patch in "$RUNNER_TEMP"/export/{earlier-{?,??},changes}.patch; do
+            [ ! -s "$patch" ] || git apply --index "$patch"
+          done
       - name: Open the pull request
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
           branch="mend/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
           git switch --create "$branch"
-          git apply --index "$RUNNER_TEMP/export/changes.patch"
-          git -c user.name=latchwork -c user.email=latchwork@example.invalid commit -m "Mend the build"
+          git -c user.name=latchwork -c user.email=latchwork@example.invalid commit -m "Fix the build"
           git push origin "$branch"
-          gh pr create --base main --head "$branch" --title "Mend the build" \
+          gh pr create --base main --head "$branch" --title "Fix the build" \
             --body "Written by a model. Its report: $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"

@@ -2,17 +2,17 @@
 
 import json
 import re
+import shutil
 import signal
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 import yaml
 
 from tests.support.manual import REPOSITORY, example
-from tests.support.projects import FIX, RED, UNITTEST, shell, write
-from tests.support.server import finish, http_error, silent
+from tests.support.projects import FIX, MENDED, RED, UNITTEST, shell, write
+from tests.support.server import calls, finish, http_error, silent
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 STEPS = {step.get("id"): step for step in ACTION["runs"]["steps"]}
@@ -20,21 +20,52 @@ KEY = "sk-test-0123456789abcdef"
 
 
 class Runner:
-    """The tests' own venv stands in for the one that the install step makes."""
+    """One run of a job. The tests' own venv stands in for the one that the install step makes."""
 
-    def __init__(self, project, inputs):
-        self.project = project
-        self.files = {name: project.outside / name for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
-        (project.outside / "venv").symlink_to(sys.prefix)
+    def __init__(self, project, inputs, number=1):
+        self.project, self.inputs, self.number = project, inputs, number
+        self.folder = project.outside / f"run-{number}"
+        self.folder.mkdir()
+        (self.folder / "venv").symlink_to(sys.prefix)
+        self.summary = self.folder / "summary"
         assert inputs.keys() <= ACTION["inputs"].keys()
         defaults = {name: about.get("default", "") for name, about in ACTION["inputs"].items()}
-        self.context = {f"inputs.{name}": value for name, value in (defaults | inputs).items()}
-        self.context["steps.install.outputs.folder"] = str(project.outside)
+        self.context = {
+            f"inputs.{name}": value if isinstance(value, str) else json.dumps(value)
+            for name, value in (defaults | inputs).items()
+        }
+        self.context["steps.install.outputs.folder"] = str(self.folder)
+        self.context |= {"strategy.job-index": "0", "steps.name.outputs.this": ""}
+        self.context |= {"steps.name.outputs.previous": "", "steps.publish.outputs.saved-dir": ""}
+        if inputs.get("resume"):
+            with self.step("name") as running:
+                assert running.wait().exit_code == 0
+            for name, value in re.findall(r"(\w+)=(.*)", (self.folder / "name.outputs").read_text()):
+                self.context[f"steps.name.outputs.{name}"] = value
+        if self.context["steps.name.outputs.previous"]:
+            artifact, path = self.artifact("download")
+            if artifact.exists():
+                shutil.copytree(artifact, path)
+
+    def expand(self, text):
+        return re.sub(r"\$\{\{ (\S+) }}", lambda match: self.context[match[1]], text)
+
+    def artifact(self, step):
+        """Return where the artifact of this step is stored, and its folder on the runner."""
+        name, path = (self.expand(STEPS[step]["with"][key]) for key in ("name", "path"))
+        return self.project.outside / name, path
+
+    def rerun(self):
+        """Return the job's next run, which has a fresh checkout and no sessions."""
+        start_afresh(self.project)
+        return Runner(self.project, self.inputs, self.number + 1)
 
     @contextmanager
     def step(self, name, script=()):
-        env = {key: self.context[value.strip("${ }")] for key, value in STEPS[name]["env"].items()}
-        env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": str(REPOSITORY), **self.files}
+        env = {key: self.expand(value) for key, value in STEPS[name]["env"].items()}
+        env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": REPOSITORY, "GITHUB_JOB": "job"}
+        env |= {"GITHUB_OUTPUT": self.folder / f"{name}.outputs", "GITHUB_STEP_SUMMARY": self.summary}
+        env |= {"GITHUB_RUN_ATTEMPT": self.number}
         bash = ["bash", "-eo", "pipefail", "-c", STEPS[name]["run"]]
         with self.project.start(script=script, env=env, program=bash) as running:
             yield running
@@ -47,10 +78,25 @@ class Runner:
         with self.step("publish") as running:
             published = running.wait()
         assert published.exit_code == 0, published.stderr
-        text = self.files["GITHUB_OUTPUT"].read_text()
+        text = (self.folder / "publish.outputs").read_text()
         found = re.findall(r"^([\w-]+)<<(\w+)\n(.*?)\n\2\n", text, re.DOTALL | re.MULTILINE)
-        assert sorted(name for name, _, _ in found) == sorted(ACTION["outputs"])
-        return {name: value for name, _, value in found}, self.files["GITHUB_STEP_SUMMARY"].read_text()
+        assert sorted(name for name, _, _ in found if name != "saved-dir") == sorted(ACTION["outputs"])
+        outputs = {name: value for name, _, value in found}
+        if "saved-dir" in outputs:
+            self.context["steps.publish.outputs.saved-dir"] = outputs["saved-dir"]
+            artifact, path = self.artifact("save")
+            shutil.copytree(path, artifact)
+        return outputs, self.summary.read_text()
+
+
+def start_afresh(project):
+    """Leave only what a new machine has after checking out the same commit."""
+    shutil.rmtree(project.home / ".local/state", ignore_errors=True)
+    for branch in project.git("branch", "--list", "fix*").split():
+        project.git("branch", "-D", branch)
+    project.git("reset", "--hard")
+    project.git("clean", "-ffdx")
+    project.git("gc", "--prune=now")
 
 
 def test_the_manuals_step_takes_any_prompt_as_text_and_publishes_the_result(project):
@@ -58,7 +104,8 @@ def test_the_manuals_step_takes_any_prompt_as_text_and_publishes_the_result(proj
     answer = "Done.\nEOF\nstatus=forged\n::error::forged ##[error]forged\n```\n<img src=x>"
     inputs = yaml.safe_load(example("ci.md", "yaml"))[0]["with"]
     inputs |= {"prompt": prompt, "model": "anthropic/scripted", "api-key": KEY}
-    runner = Runner(project.write(RED), inputs)
+    del project.env["AGENT_TESTS__COMPARE"]
+    runner = Runner(project.write(RED).commit(), inputs)
 
     ran = runner.run([shell("env"), FIX, finish(answer)]).ended()
     assert prompt in ran.requests[0].last
@@ -73,12 +120,63 @@ def test_the_manuals_step_takes_any_prompt_as_text_and_publishes_the_result(proj
     assert outputs["answer"] == answer.replace("::error", "│ ::error").replace("##[", "# #[")
     assert f"````text\n{answer}\n````" in summary
     assert "+    return a + b" in Path(outputs["export-dir"], "changes.patch").read_text()
+    assert [outputs["commit"], outputs["base-commit"]] == project.git(
+        "rev-parse", "fix-tests", "HEAD"
+    ).split()
+
+    # A later step failed, and the job is run again.
+    runner = runner.rerun()
+    assert runner.run([]).ended().requests == []
+    again, _ = runner.publish()
+    assert {name for name in outputs if again[name] != outputs[name]} == {
+        "export-dir",
+        "saved-dir",
+        "artifact-name",
+    }
+    assert project.read("calc.py") == project.git("show", "fix-tests:calc.py") == MENDED
+
+
+def test_a_killed_attempt_is_resumed_by_the_rerun_within_the_same_money_cap(project):
+    project.write({f"sub/{name}": text for name, text in RED.items()} | {"log": "The log."}).commit()
+    args = "--attach log\n--max-cost 5\n--set model.price.input=1\n--set model.price.output=1"
+    inputs = {"prompt": "Fix it.", "verify": UNITTEST, "require": "passed", "workspace": "sub", "args": args}
+    inputs |= {"escalate": "\r\n openai-compatible/strong\r\n", "session-id": "job", "commit": True}
+    runner = Runner(project, inputs | {"resume": True})
+    two_dollars = (1000, 2_000_000)
+    script = [calls(finish("No.", "blocked"), usage=two_dollars), FIX, silent()]
+    with runner.step("run", script) as running:
+        running.server.wait_for_requests(3)
+        running.process.kill()
+        running.wait()
+    outputs, _ = runner.publish()
+    assert outputs["code"] == "AGENT_E_NO_RESULT"
+
+    # A new budget would have room for a second reply of this size.
+    runner = runner.rerun()
+    (request,) = runner.run([calls(write("more"), usage=two_dollars)]).ended("SPEND_CAP").requests
+    assert request.body["model"] == "strong"
+    assert [json.dumps(request.body).count(text) for text in ("Fix it.", "The log.")] == [1, 1]
+    assert project.read("sub/calc.py") == MENDED
+    outputs, summary = runner.publish()
+    assert (outputs["commit"], int(float(outputs["cost-usd"]))) == ("", 4)
+    assert re.search(r"1 +job +openai-compatible/scripted +blocked.*\n *2 \* .*strong +spend_cap", summary)
+
+    project.git("commit", "--allow-empty", "-m", "The branch moves on")
+    assert "began on commit" in runner.rerun().run([]).ended("CONFLICT").stderr
+
+
+def test_a_rerun_is_refused_if_the_run_before_it_saved_nothing(project):
+    runner = Runner(project, {"prompt": "Go.", "resume": True}, number=2)
+    assert runner.run([]).ended("SESSION").requests == []
+    outputs, _ = runner.publish()
+    assert outputs["exit-code"] == "5"
+    assert "saved-dir" not in outputs  # So the next re-run is refused too.
 
 
 def test_a_failed_run_keeps_its_exit_status_and_is_published_within_bounds(project):
     project.write({f"sub dir/{name}": text for name, text in RED.items()} | {"task": "Do it."})
     many = shell("for n in $(seq 120); do touch $(printf %0200d $n); done")
-    args = f"\r\n  --verify {UNITTEST} -q \r\n--test-edits=strict\r\n"
+    args = f"\r\n  --verify \"{UNITTEST} -q\" \r\n--test-edits='strict'\r\n"
     runner = Runner(project, {"prompt-file": "task", "workspace": "sub dir", "args": args})
     runner.run([many, finish(), finish("long " * 10_000)]).ended("CHECK_FAILED")
 
@@ -100,18 +198,15 @@ def test_a_usage_error_is_published_though_it_has_no_session(project):
     assert "--nonsense" in summary
 
 
-@pytest.mark.parametrize(
-    ("sent", "code"), [(signal.SIGINT, "AGENT_E_INTERRUPTED"), (signal.SIGKILL, "AGENT_E_NO_RESULT")]
-)
-def test_a_cancelled_or_killed_step_is_still_exported(project, sent, code):
+def test_a_cancelled_step_is_still_exported(project):
     runner = Runner(project, {"prompt": "-"})
     with runner.step("run", [write("a"), silent()]) as running:
         running.server.wait_for_requests(2)
-        running.process.send_signal(sent)
+        running.process.send_signal(signal.SIGINT)
         running.wait()
 
     outputs, _ = runner.publish()
-    assert outputs["code"] == code
+    assert outputs["code"] == "AGENT_E_INTERRUPTED"
     assert Path(outputs["export-dir"], "journal.jsonl").exists()
 
 

@@ -1,21 +1,25 @@
 """Annotations, the published schemas, and the examples."""
 
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
-from dataclasses import fields
+import sys
 
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from latchwork.cli.codes import ending_rows
-from latchwork.events import Result
+from latchwork.cli.commands.codes import ending_rows
+from latchwork.core.result import Result
+from latchwork.session.journal import to_json
+from tests.e2e.test_action import start_afresh
 from tests.support.manual import REPOSITORY, example
 from tests.support.programs import needs
 from tests.support.projects import BROKEN, FIX, MENDED, RED, UNITTEST, shell, write
-from tests.support.server import call, finish, http_error, say
+from tests.support.server import call, calls, finish, http_error, say, silent
 
 EXAMPLES = REPOSITORY / "examples"
 RESULT, EVENTS = (
@@ -26,6 +30,21 @@ RESULT, EVENTS = (
 
 def load(path):
     return yaml.safe_load(path.read_text())
+
+
+def job_script(project, lines):
+    """Return a container's script as a command, with its paths and its check replaced by the test's."""
+    script = re.sub(r"/(opt|job)/latchwork", sys.prefix, "\n".join(lines))
+    script = re.sub(r'"\S*pytest -q"', f'"{UNITTEST}"', script)
+    script = script.replace("--require proved", "--require passed")  # The proof's runs would only add time.
+    project.env |= {"PROMPT": "-Fix it.", "CI_PIPELINE_ID": "7", "AGENT_MODEL__MAX_ATTEMPTS": "1"}
+    project.env |= {"AGENT_MODEL__PRICE__INPUT": "1", "AGENT_MODEL__PRICE__OUTPUT": "1"}
+    script = script.replace("/job/home", str(project.home))
+    return ["-c", script.replace("/job/export", str(project.outside / "export"))]
+
+
+def costing(dollars, step):
+    return calls(step, usage=(1000, dollars * 1_000_000))
 
 
 def test_under_github_actions_a_failure_is_also_one_escaped_annotation(project):
@@ -75,18 +94,75 @@ def test_the_events_schema_refuses_mistakes_but_not_additions():
 
 
 def test_the_manual_names_every_field_of_the_result():
-    table = (REPOSITORY / "docs/ci.md").read_text().partition("## The result")[2]
-    assert [field.name for field in fields(Result) if f"`{field.name}`" not in table] == []
+    table = (REPOSITORY / "docs/output.md").read_text().partition("## The result")[2]
+    assert [name for name in json.loads(to_json(Result())) if f"`{name}`" not in table] == []
 
 
 def test_the_manuals_script_mends_and_exports(project):
+    del project.env["AGENT_TESTS__COMPARE"]
     bash = ["bash", "-ec", example("ci.md", "sh")]
-    ran = project.write(RED).agent(script=[FIX, finish()], program=bash)
+    ran = project.write(RED).commit().agent(script=[FIX, finish()], program=bash)
     assert ran.exit_code == 0, ran.stderr
     result = json.loads((project.root.parent / "result.json").read_text())
     RESULT.validate(result)
     assert result["verified"]
     assert json.loads((project.root.parent / "agent-export/result.json").read_text()) == result
+
+    project.git("checkout", "calc.py")
+    project.write({"calc.py": "The branch has moved on.\n"}).commit()
+    applied = project.agent(program=["bash", "-ec", example("ci.md", "bash")])
+    assert (applied.exit_code, project.git("show", ":calc.py")) == (0, MENDED), applied.stderr
+
+
+def test_the_manuals_script_keeps_the_status_of_a_run_that_made_no_session(project):
+    project.user_config("nonsense = 1\n")
+    project.agent(program=["bash", "-ec", example("ci.md", "sh")]).ended("CONFIG")
+    assert not (project.root.parent / "agent-export").exists()
+
+
+def test_a_gitlab_retry_resumes_the_cached_export_and_a_second_job_gets_all_the_work(project):
+    job = load(EXAMPLES / "gitlab-ci.yml")["mend"]
+    (cached,) = job["cache"]["paths"]
+    export = project.outside / "export"
+    project.write(RED).commit()
+
+    def run_job(script):
+        if export.exists():
+            export.rename(project.root / cached)
+        ran = project.agent(script=script, program=["bash", "-e", *job_script(project, job["script"])])
+        project.agent(program=["bash", *job_script(project, job["after_script"])])
+        (project.root / cached).rename(export)
+        start_afresh(project)
+        return ran
+
+    run_job([costing(2, FIX), http_error(500)]).ended("PROVIDER")
+    run_job([costing(1, write("notes.txt")), finish()]).ended()
+    ledger = json.loads((export / "ledger.json").read_text())
+    assert (ledger["cap_usd"], int(float(ledger["spent_usd"]))) == ("5", 3)
+
+    steps = load(EXAMPLES / "github/mend-red-build.yml")["jobs"]["propose"]["steps"]
+    assert steps[0]["with"]["ref"] == "${{ needs.mend.outputs.base-commit }}"
+    (apply,) = [step["run"] for step in steps if step.get("name") == "Apply the work"]
+    project.agent(program=["bash", "-ec", apply], env={"RUNNER_TEMP": project.outside})
+    assert project.git("status", "--short").splitlines() == ["M  calc.py", "A  notes.txt"]
+
+
+def test_the_pod_after_a_killed_one_resumes_within_the_same_money_cap(project):
+    (container,) = load(EXAMPLES / "kubernetes-job.yml")["spec"]["template"]["spec"]["containers"]
+    pod = ["bash", "-u", *job_script(project, container["args"])]
+    project.write(RED).commit()
+    project.journal_path("mend").parent.mkdir(parents=True)  # An earlier pod was killed as it started.
+    script = [costing(2, write("notes.txt")), FIX, silent()]
+    with project.start(script=script, program=pod, start_new_session=True) as running:
+        running.server.wait_for_requests(3)
+        os.killpg(running.process.pid, signal.SIGKILL)
+        running.wait()
+    assert not (project.outside / "export").exists()
+
+    # A new budget would have room for a second reply of this size.
+    ran = project.agent(script=[costing(2, write("more"))], program=pod)
+    assert (ran.exit_code, len(ran.requests), project.read("calc.py")) == (22, 1, MENDED), ran.stderr
+    assert json.loads((project.outside / "export/result.json").read_text())["session"] == "mend"
 
 
 @pytest.mark.parametrize(
@@ -106,18 +182,21 @@ def test_the_shell_example_branches_on_the_exit_status(project, script, exit_cod
     assert said in ran.stdout
 
 
-def test_the_container_jobs_retry_on_just_the_retryable_exits():
+def test_the_container_jobs_retry_only_what_is_worth_it():
     retryable = [row["exit_code"] for row in ending_rows() if row["retryable"]]
     assert load(EXAMPLES / "gitlab-ci.yml")["mend"]["retry"] == {"max": 2, "exit_codes": retryable}
-    assert load(EXAMPLES / "kubernetes-job.yml")["spec"]["podFailurePolicy"]["rules"] == [
-        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": retryable}}
-    ]
+    killed = [128 + signal.SIGKILL, 128 + signal.SIGTERM]
+    assert load(EXAMPLES / "kubernetes-job.yml")["spec"]["podFailurePolicy"]["rules"][-1] == {
+        "action": "FailJob",
+        "onExitCodes": {"containerName": "agent", "operator": "NotIn", "values": retryable + killed},
+    }
 
 
 def test_the_examples_use_only_flags_that_exist():
     known = set(re.findall(r"--[a-z-]+", (REPOSITORY / "docs/cli.md").read_text()))
     for path in EXAMPLES.rglob("*.yml"):
-        flags = re.search(r"(?s)--verify .*--timeout \w+", path.read_text())[0]
+        flags = re.search(r"(?s)(--verify |verify: ).*--timeout \w+", path.read_text())[0]
+        assert re.search("require:? (passed|proved)", flags) and "--max-cost" in flags
         assert "--test-edits strict" in flags and "--require-changes" in flags
         assert set(re.findall(r"--[a-z-]+", flags)) <= known
 
@@ -126,7 +205,7 @@ def test_the_examples_use_only_flags_that_exist():
 def test_shellcheck_passes_on_the_scripts_inside_the_container_jobs():
     gitlab = load(EXAMPLES / "gitlab-ci.yml")["mend"]
     pod = load(EXAMPLES / "kubernetes-job.yml")["spec"]["template"]["spec"]
-    scripts = [gitlab["script"] + gitlab["after_script"]]
+    scripts = [gitlab["before_script"] + gitlab["script"] + gitlab["after_script"]]
     scripts += [container["args"] for container in pod["initContainers"] + pod["containers"]]
     for lines in scripts:
         command = ["shellcheck", "--shell=bash", "-"]
