@@ -1,4 +1,4 @@
-"""latchwork beside codex, pi and mini-swe-agent. See docs/benchmarks.md."""
+"""latchwork beside codex, pi and mini-swe-agent. See benchmarks/README.md."""
 
 from pathlib import Path
 

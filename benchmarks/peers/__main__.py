@@ -1,4 +1,4 @@
-"""Overhead and honesty beside other coding agents, as Markdown tables. See docs/benchmarks.md."""
+"""Overhead and honesty beside other coding agents, as Markdown tables. See benchmarks/README.md."""
 
 import argparse
 import fcntl

@@ -20,9 +20,9 @@ class Measure(NamedTuple):
 
 
 VERSION = Measure("`--version` (ms)", 0.5)
-START = Measure("Start to first request (ms)", 0.7)
+START = Measure("Start to first request (ms)", 1.0)
 FIRST_BYTES = Measure("First request (bytes)")
-STEP = Measure(f"Harness time per step, mean of {STEPS} (ms)", 0.5, decimals=1)
+STEP = Measure(f"Harness time per step, mean of {STEPS} (ms)", 0.7, decimals=1)
 MIDDLE_STEP = Measure("The median step (ms)", decimals=1)
 ALL_BYTES = Measure(f"Sent over {STEPS} steps (bytes)", 1.0)
 MEMORY = Measure("Peak RSS, largest process (MiB)", 0.4, decimals=1)

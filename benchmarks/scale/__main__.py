@@ -11,6 +11,8 @@ from benchmarks.scale.measuring import CAP_MIB, MeteredProject
 # Each job, its usual size, and what that counts.
 JOBS = {
     "files": (jobs.files, 5000, "files"),
+    "attempts": (jobs.attempts, 5000, "files"),
+    "assets": (jobs.assets, 30, "MB of committed assets"),
     "iterations": (jobs.iterations, 200, "iterations"),
     "output": (jobs.output, 100, "MB of output"),
     "sessions": (jobs.sessions, 100, "stored sessions"),
@@ -20,7 +22,9 @@ FACTOR = 10
 MOST_GROWTH = {"seconds": FACTOR * 1.2, "cpu": FACTOR * 1.2, "mib": 2}  # a fifth is allowed for noise
 MOST_GROWTH_WITH_FILES = MOST_GROWTH | {"mib": FACTOR}  # each file needs a record in memory
 MOST_DELAY = 1.5  # of the first request, at the large size against the usual one
-MOST_OVER_GIT = 2
+MOST_OVER_GIT = 1.5
+MOST_CPU_BESIDE_ASSETS, MOST_MB_BESIDE_ASSETS = 2, 5  # at the large size
+MOST_SECONDS_BETWEEN_ATTEMPTS = 1  # at the usual size
 
 
 def measure(job, size):
@@ -50,6 +54,15 @@ def rows(job, size, unit):
         if name not in (jobs.SNAPSHOT, jobs.GIT_STATUS):
             bounds = {"seconds": MOST_DELAY} if name in jobs.FIRST_REQUESTS else growth
             yield compared(f"{size:,} → {size * FACTOR:,} {unit}: {name}", usual[name], large[name], bounds)
+    if jobs.NEXT_ATTEMPT in usual:
+        seconds, most = usual[jobs.NEXT_ATTEMPT].seconds, MOST_SECONDS_BETWEEN_ATTEMPTS
+        verdict = "ok" if seconds < most else f"MISS: over {most} s"
+        yield f"| {size:,} {unit}: {jobs.NEXT_ATTEMPT} | {seconds:.2f} |  |  | {verdict} |", seconds < most
+    if cost := large.get(jobs.BESIDE_ASSETS):
+        holds = cost.cpu <= MOST_CPU_BESIDE_ASSETS and cost.stored_mb < MOST_MB_BESIDE_ASSETS
+        verdict = "ok" if holds else f"MISS: over {MOST_CPU_BESIDE_ASSETS} s or {MOST_MB_BESIDE_ASSETS} MB"
+        title = f"{size * FACTOR:,} {unit}: {cost.stored_mb:.1f} MB stored"
+        yield f"| {title} | {cost.seconds:.2f} | {cost.cpu:.2f} |  | {verdict} |", holds
     for count, costs in ((size, usual), (size * FACTOR, large)):
         if jobs.SNAPSHOT in costs:
             title = f"{count:,} {unit}: {jobs.GIT_STATUS} → {jobs.SNAPSHOT}"

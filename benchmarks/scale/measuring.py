@@ -17,6 +17,7 @@ class Cost:
     seconds: float
     cpu: float | None = None  # with that of every child
     mib: float | None = None  # the peak of the largest process
+    stored_mb: float | None = None  # what is left in the state folder
 
 
 class MeteredProject(Project):
