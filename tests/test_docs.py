@@ -9,12 +9,13 @@ import pytest
 import typer.main
 from markdown_it import MarkdownIt
 
-from latchwork.cli.app import app
+from latchwork.cli.main import app
 from tests.support.manual import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+MANUAL = sorted((REPOSITORY / "docs").glob("*.md"))
+PAGES = [*sorted(REPOSITORY.glob("*.md")), REPOSITORY / "benchmarks/README.md", *MANUAL]
 AGENT = typer.main.get_command(app)
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 
 
 def blocks(page):
@@ -78,6 +79,11 @@ def test_every_relative_link_and_anchor_resolves(page):
 @every_page
 def test_every_flag_in_an_example_belongs_to_its_command(page):
     assert list(unknown_flags(page)) == []
+
+
+def test_the_index_links_to_every_page():
+    index = (REPOSITORY / "docs/index.md").read_text(encoding="utf-8")
+    assert [page.name for page in MANUAL if f"({page.name})" not in index] == ["index.md"]
 
 
 def test_a_faulty_page_is_caught(tmp_path):
