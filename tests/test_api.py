@@ -275,3 +275,13 @@ import latchwork.providers.http.client, latchwork.extensions.mcp.server
 assert state() == before and "typer" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_repeatable_option_takes_any_sequence_and_an_empty_one_is_left_out(project, serve, kind):
+    project.write({"agent.toml": "[tests]\nmay_edit = ['kept/*']\n"})
+    serve(finish(), finish())
+    seen = []
+    for globs in (["a/*", "b/*"], []):
+        latchwork.run("Look.", no_verify=True, may_edit=kind(globs), on_event=seen.append)
+    assert [event.demands.may_edit for event in seen if event.type == "turn"] == [("a/*", "b/*"), ("kept/*",)]

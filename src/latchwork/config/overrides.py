@@ -40,7 +40,6 @@ FLAG_SETTINGS = {
     "deny": "permissions.deny",
     "ask": "permissions.ask",
 }
-_REPEATABLE = ("verify", "escalate", "allow", "deny")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class ConfigOverrides:
         flags = {}
         for name, setting in FLAG_SETTINGS.items():
             value = keywords.get(name)
-            if name in _REPEATABLE:
+            if isinstance(value, Sequence) and not isinstance(value, str):
                 value = as_list(value) or None
             if value is not None and value is not False:
                 flags[setting] = Flag(flag_name(name), _as_flag_value(value))
