@@ -9,8 +9,6 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, WithJsonSchema
 
-from latchwork.config.types import AddsUp, NeedsTrust
-
 MAX_RULE = 2000  # This is in characters.
 MAX_BRACES = 4  # Each {a,b} multiplies the globs that a path rule expands to.
 
@@ -119,11 +117,9 @@ AllowRules = Annotated[
     tuple[Annotated[str, PlainValidator(_validate_rule)], ...],
     _AS_LIST,
     _one_or_many(_TEXT_SCHEMA),
-    NeedsTrust(),
 ]
 DenyRules = Annotated[
     tuple[Annotated[str | Explained, PlainValidator(_validate_deny_rule)], ...],
     _AS_LIST,
     _one_or_many({"anyOf": [_TEXT_SCHEMA, _TABLE_SCHEMA]}),
-    AddsUp(),
 ]

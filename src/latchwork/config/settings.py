@@ -69,6 +69,9 @@ class HookSettings(Table):
     turn_end: HookList = Field(default=(), description="After the turn, however it ended.")
 
 
+Headers = Annotated[dict[str, SecretStr], Secret()]
+
+
 class McpServer(Table):
     """`${VAR}` is expanded, and the outcome checked, only when the server is to start."""
 
@@ -87,9 +90,7 @@ class McpServer(Table):
         description="The address of a streamable HTTP server, in place of `command`.",
         examples=["http://localhost:3001/mcp"],
     )
-    headers: Annotated[dict[str, SecretStr], Secret()] = Field(
-        default_factory=dict, description="Headers for an HTTP server."
-    )
+    headers: Headers = Field(default_factory=dict, description="Headers for an HTTP server.")
     optional: bool = Field(default=False, description="Go on without it if it will not start.")
     start_timeout: Duration = Field(default=30.0, description="Time to start and list its tools.")
     call_timeout: Duration = Field(default=120.0, description="Time for one call without progress.")
@@ -113,7 +114,6 @@ def _validate_body_value(value: JsonValue) -> JsonValue:
     return value
 
 
-Headers = Annotated[dict[str, SecretStr], Secret()]
 ExtraBody = dict[str, Annotated[JsonValue, AfterValidator(_validate_body_value)]]
 
 
