@@ -124,3 +124,14 @@ def test_a_script_passes_in_real_bash_only_if_every_line_does(lines):
     script = "".join(form.format("true" if passes else "false") + "\n" for form, passes in lines)
     status = subprocess.run(["bash", "-c", require_every_line(script)], check=False).returncode
     assert status == (0 if all(passes for _, passes in lines) else 1)
+
+
+@pytest.mark.parametrize("first", ["true | cat | {}", "true | cat | {} # a comment", "{}", "{} >/dev/null"])
+@pytest.mark.parametrize(
+    "second",
+    ["{} 2>&1", "{} && true", "\\{}", "true | cat | {}\ntrue >/dev/null", "{} \\\n  -x >/dev/null"],
+)
+def test_lines_that_the_grammar_reads_as_one_must_each_pass(first, second):
+    for programs, expected in [("true true", 0), ("false true", 1), ("true false", 1)]:
+        script = require_every_line(f"{first}\n{second}".format(*programs.split()))
+        assert subprocess.run(["bash", "-c", script], check=False).returncode == expected, script

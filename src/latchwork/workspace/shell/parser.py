@@ -26,6 +26,8 @@ _RESERVED = {"{", "}", "!", "if", "then", "fi", "for", "while", "until", "do", "
 _SEQUENCES = {"program", "subshell", "compound_statement"}
 _PLAIN = {"word", "number", "variable_name"}
 _JOINED = {"command_name", "concatenation", "variable_assignment"}
+_ONE_LINE = {"command", "declaration_command", "unset_command", "redirected_statement", "file_redirect"}
+_LINE_END = re.compile(rb"(?<!\\)\n")
 _SUBSTITUTION = re.compile(r"\\.|`(?P<backticks>(?:[^`\\]|\\.)*+)`|(?P<opening>\$\()", re.DOTALL)
 _SUBSCRIPT_WITH_SUBSTITUTION = re.compile(r"\w\[[^\[\]]*(?:\$\(|`)")
 _DESCRIPTOR = re.compile(rb"(?:\{\w+\}|\d+)[<>]")  # The grammar may take `{fd}` in `{fd}>log` for a word.
@@ -99,21 +101,48 @@ def require_every_line(script: str) -> str:
 
     A command that spans several lines, such as a loop or a here-document, counts as one line.
     """
-    source = script.encode(errors="replace")
-    root = _parse(source) if "\n" in script.strip() and len(script) <= MAX_LINE else None
-    if root is None:
+    if "\n" not in script.strip() or len(script) > MAX_LINE:
         return script
-    if root.has_error:
-        return f"set -e\n{script}"  # The lines cannot be told apart, and this is the nearest thing.
-    statements = [node for node in root.named_children if node.type != "comment"]
+    source = script.encode(errors="replace")
     starts = [0]
-    for previous, node in pairwise(statements):
-        if node.start_point.row > previous.end_point.row:
-            starts.append(node.start_byte)
+    while True:
+        offset = starts[-1]
+        root = _parse(source[offset:])
+        if root is None:
+            return script
+        if root.has_error:
+            return f"set -e\n{script}"  # The lines cannot be told apart, and this is the nearest thing.
+        missed = _missed_line_start(root, source[offset:])
+        statements = [node for node in root.named_children if node.type != "comment"]
+        for previous, node in pairwise(statements):
+            if node.start_point.row > previous.end_point.row and (missed is None or node.start_byte < missed):
+                starts.append(offset + node.start_byte)
+        if missed is None:
+            break
+        starts.append(offset + missed)  # The tree is wrong from here on, so the rest is parsed again.
     if len(starts) == 1:
         return script
     lines = [source[start:end].decode() for start, end in pairwise([*starts, len(source)])]
     return " && ".join(f"{{ {line}\n}}" for line in lines)
+
+
+def _missed_line_start(root: Node, source: bytes) -> int | None:
+    """Return the offset of the first line that the grammar took for more words of the command above it.
+
+    It does that to the second line of `a | b | c` and `d && e`, and to a line that starts with a backslash.
+    """
+    missed = []
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        if node.type in _ONE_LINE:
+            for left, right in pairwise(node.children):
+                # The newline may also be the first byte of the word on the right.
+                if newline := _LINE_END.search(source[left.end_byte : right.start_byte + 1]):
+                    missed.append(left.end_byte + newline.end())
+        if node.type in _ONE_LINE or node.type in ("program", "list", "pipeline", "negated_command"):
+            stack += node.children
+    return min(missed, default=None)
 
 
 def unreadable(source: str) -> SimpleCommand:
