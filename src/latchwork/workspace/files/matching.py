@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from latchwork.utils.format import truncate
 from latchwork.workspace.files.access import FileError
+from latchwork.workspace.files.outline import indentation
 
 # Each character maps to exactly one, so that offsets stay valid.
 _PLAIN = str.maketrans(
@@ -132,7 +133,7 @@ def _adapted(text: str, start: int, end: int, old: str, new: str) -> str:
     levels: dict[str, str] = {}
     for sent, actual in pairs:
         kept[sent].append(actual)
-        if sent.strip() and levels.setdefault(_indent(sent), _indent(actual)) != _indent(actual):
+        if sent.strip() and levels.setdefault(indentation(sent), indentation(actual)) != indentation(actual):
             place = _excerpt(text.split("\n"), line_number(text, start) - 1, len(pairs))
             raise FileError(f"`old` is nested differently from the file. Copy it exactly from {place}")
     lines = new.split("\n")
@@ -151,7 +152,7 @@ def _reindenter(levels: dict[str, str], new_lines: list[str]) -> Callable[[str],
     if all(sent == actual for sent, actual in levels.items()):
         return lambda line: line
     low, high = min(levels, key=len), max(levels, key=len)
-    deeper = [_indent(line) for line in new_lines if line.strip() and len(_indent(line)) > len(low)]
+    deeper = [indentation(line) for line in new_lines if line.strip() and len(indentation(line)) > len(low)]
     unit = (levels[high] or high)[:1]
     if len(high) > len(low):
         scale = (len(levels[high]) - len(levels[low])) / (len(high) - len(low))
@@ -165,15 +166,11 @@ def _reindenter(levels: dict[str, str], new_lines: list[str]) -> Callable[[str],
     def reindent(line: str) -> str:
         if not line.strip():
             return line
-        indent = _indent(line)
+        indent = indentation(line)
         width = len(levels[low]) + round((len(indent) - len(low)) * scale)
         return levels.get(indent, unit * width) + line[len(indent) :]
 
     return reindent
-
-
-def _indent(line: str) -> str:
-    return line[: len(line) - len(line.lstrip())]
 
 
 def _ambiguous(text: str, spans: list[_Span], ignoring: str | None) -> str:
