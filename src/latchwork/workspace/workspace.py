@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from latchwork.workspace.files.access import Files
-from latchwork.workspace.sandbox import open_sandbox
+from latchwork.workspace.sandbox import Backend, open_sandbox
 from latchwork.workspace.sandbox.policy import Policy
 from latchwork.workspace.shell.shell import Shell
 from latchwork.workspace.snapshots.snapshots import Snapshots
@@ -17,7 +16,7 @@ from latchwork.workspace.snapshots.snapshots import Snapshots
 class WorkspaceSettings:
     """What a workspace and the narrower ones of its subagents have in common."""
 
-    backend: Literal["auto", "landlock", "bubblewrap", "seatbelt"]
+    backend: Backend
     environment: Mapping[str, str]
     output_limit: int
     marker: str  # It marks every process, so that a later run can end those that a crash left.
