@@ -1,12 +1,10 @@
 """Run tests and checks, so that the breaker and the journal see every run."""
 
-import asyncio
 import shlex
-import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from latchwork.core.errors import ExitReason
 from latchwork.core.events import (
@@ -23,15 +21,13 @@ from latchwork.utils.text import clean
 from latchwork.verification.breaker import Breaker
 from latchwork.verification.command_kinds import named_packages, only_builds, only_reads, only_tests
 from latchwork.verification.execution.execute import run_tests
-from latchwork.verification.execution.names import names_tests, outcomes_of
 from latchwork.verification.execution.narrowing import Selection
 from latchwork.verification.execution.outcome import TestRun
+from latchwork.verification.run_memory import RunMemory
 from latchwork.verification.suites import is_affected, lacks_tool
-from latchwork.workspace.files.ignored import change_times, is_disposable
-from latchwork.workspace.files.outline import is_code
 from latchwork.workspace.shell.parser import require_every_line
 from latchwork.workspace.shell.shell import Shell
-from latchwork.workspace.snapshots.tracker import ChangeTracker, CheckWrites
+from latchwork.workspace.snapshots.tracker import ChangeTracker
 from latchwork.workspace.view import View
 
 GRACE_ITERATIONS = 3  # The replies that the model has left once the breaker has latched.
@@ -62,16 +58,6 @@ async def run_check_command(
     return replace(run, command=command)
 
 
-class _Seen(NamedTuple):
-    """A command's latest run, and the state of the workspace when it ended."""
-
-    run: TestRun
-    tree: str
-    ignored: frozenset[str]
-    writes: int
-    time: int
-
-
 class CheckRunner:
     """Runs the tests of one turn, for the model and for the verdict."""
 
@@ -93,7 +79,7 @@ class CheckRunner:
         self.last_check: list[TestRun] = []
         self.latched_tree: str | None = None  # The files as they were when the breaker latched.
         self.is_unsettled = False  # The files changed during every run of the last check.
-        self.baseline_runs = {} if baseline_runs is None else baseline_runs  # By command.
+        self.memory = RunMemory(shell, changes, {} if baseline_runs is None else baseline_runs)
         # These are the tests of the runs in the real workspace.
         self.seen_passing: set[str] = set()
         self.seen_failing: set[str] = set()
@@ -105,10 +91,6 @@ class CheckRunner:
         self._left_out: set[str] = set()  # The user has been told once that these commands did not run.
         self._allow_known_failures = allow_known_failures
         self._reports = reports
-        self._seen: dict[str, _Seen] = {}
-        # The outcomes that each test has had, by tree, since a command last changed anything else.
-        self._outcomes: dict[str, dict[str, set[str]]] = {}
-        self._rewritten: set[str] = set()  # The check has written these files.
 
     @property
     def checks(self) -> tuple[str, ...]:
@@ -166,15 +148,9 @@ class CheckRunner:
         if only_tests(line):
             return
         # It may install or start what a test needs, so another outcome after it is no sign of chance.
-        self._outcomes.clear()
+        self.memory.forget_outcomes()
         if only_builds(line):
-            for command in [key for key, run in self.baseline_runs.items() if run.state != "green"]:
-                del self.baseline_runs[command]
-
-    async def flaky_tests(self) -> list[str]:
-        """Return the tests of the check that have both failed and passed on the files as they are."""
-        outcomes = self._outcomes.get(await self._changes.tree(), {})
-        return [name for name, seen in outcomes.items() if {"passed", "failed"} <= seen]
+            self.memory.forget_failed_baseline_runs()
 
     async def run_test_command(
         self, command: str, timeout: float | None, shell: Shell | None = None
@@ -183,7 +159,7 @@ class CheckRunner:
         self.note_command(command)
         shell = shell or self.shell
         if command.strip() in self.checks and shell.root == self.shell.root:
-            [run], _ = await self._observe(
+            [run], _ = await self.memory.observe(
                 partial(self._run_each, [command.strip()], "model", timeout, shell)
             )
         else:
@@ -198,7 +174,7 @@ class CheckRunner:
         """
         self.last_check = []
         for _ in range(_MAX_RUNS_TO_SETTLE if by == "verdict" else 1):
-            runs, self.is_unsettled = await self._observe(partial(self._run_available, commands, by))
+            runs, self.is_unsettled = await self.memory.observe(partial(self._run_available, commands, by))
             if not self.is_unsettled:
                 break
         self.last_check = runs
@@ -208,20 +184,9 @@ class CheckRunner:
 
     async def reuse_check(self, commands: Sequence[str], *, even_if_red: bool) -> list[TestRun] | None:
         """Return the latest run of each command, if they all still apply to the files as they are."""
-        seen = [self._seen[command] for command in commands if command in self._seen]
-        unseen = {command for command in commands if command not in self._seen}
-        if not seen or not unseen <= self._left_out:
+        runs = await self.memory.current_runs(commands, self._left_out, even_if_red=even_if_red)
+        if runs is None:
             return None
-        has_written = any(each.writes != self._changes.writes for each in seen)
-        is_green = all(each.run.acceptable for each in seen)
-        if (has_written and unseen) or not (is_green or (even_if_red and not has_written)):
-            return None
-        tree = await self._changes.tree()
-        if any(each.tree != tree for each in seen):
-            return None
-        if has_written and await asyncio.to_thread(self._has_new_ignored_files, seen):
-            return None
-        runs = [each.run for each in seen]
         if runs != self.last_check:
             self.last_check = runs
         self.is_unsettled = False
@@ -229,41 +194,33 @@ class CheckRunner:
 
     def runs_on(self, tree: str) -> list[TestRun]:
         """Return the latest run of each command of the check, if they were all of these files."""
-        seen = [self._seen.get(command) for command in self.checks if command not in self._left_out]
-        runs = [each.run for each in seen if each and each.tree == tree]
-        return runs if len(runs) == len(seen) else []
+        return self.memory.runs_on(tree, [each for each in self.checks if each not in self._left_out])
 
     def revise_last_check(self, runs: Sequence[TestRun]) -> None:
         """Replace the runs of the last check with these, which say what reruns have shown."""
         self.last_check = list(runs)
-        for run in runs:
-            if run.command in self._seen:
-                self._seen[run.command] = self._seen[run.command]._replace(run=run)
+        self.memory.revise(runs)
 
     async def survey(self) -> list[TestRun]:
         """Run the check to see what fails before any work is done. The breaker does not count it."""
-        known = [self.baseline_runs[command] for command in self.checks if command in self.baseline_runs]
+        baseline_runs = self.memory.baseline_runs
+        known = [baseline_runs[command] for command in self.checks if command in baseline_runs]
         is_known = len(known) == len(self.checks) and not any(run.in_view for run in known)
         if known and is_known and await self._changes.tree() == await self._changes.baseline():
             self.seen_failing.update(name for run in known for name in run.failures)
             return known
-        runs, _ = await self._observe(partial(self._run_available, self.checks, "baseline"))
+        runs, _ = await self.memory.observe(partial(self._run_available, self.checks, "baseline"))
         return runs
 
     async def run_on_untouched(self, commands: Sequence[str]) -> list[TestRun]:
         """Run the commands in a workspace that is still the baseline. The breaker does not count it."""
-        runs, _ = await self._observe(partial(self._run_each, commands, "baseline", None, self.shell))
+        runs, _ = await self.memory.observe(partial(self._run_each, commands, "baseline", None, self.shell))
         await self.shell.stop_background()
         return runs
 
     async def rerun(self, command: str, only: Selection | None) -> TestRun:
         """Run some of the check's tests again, to see whether they failed by chance."""
-        async with self._changes.track_check_writes() as writes:
-            run = await self._run(command, "rerun", None, self.shell, only)
-        self._record_outcomes([run], writes, with_commands=False)
-        if command in self._seen and self._seen[command].tree == writes.before:
-            self._seen[command] = self._seen[command]._replace(tree=writes.after)
-        return run
+        return await self.memory.observe_rerun(partial(self._run, command, "rerun", None, self.shell, only))
 
     async def run_in_view(
         self, view: View, command: str, by: CheckPurpose, timeout: float | None, only: Selection | None
@@ -315,49 +272,6 @@ class CheckRunner:
             )
         )
         return run
-
-    async def _observe(self, run_all: Callable[[], Awaitable[list[TestRun]]]) -> tuple[list[TestRun], bool]:
-        """Run commands of the check, and remember for which files their runs hold.
-
-        Also return whether files that they may have read changed meanwhile.
-        """
-        changes = self._changes
-        changes.end_span()
-        was_busy, writes_before = self.shell.busy, changes.writes
-        async with changes.track_check_writes() as writes:
-            runs = await run_all()
-        # A file that the check adds, or writes every time, is its output, unless it is code.
-        has_changed = any(
-            is_code(change.path) or (change.kind != "added" and change.path not in self._rewritten)
-            for change in writes.changes
-        )
-        self._rewritten.update(change.path for change in writes.changes)
-        ran_alone = not was_busy and not self.shell.busy and changes.writes == writes_before
-        for run in runs:
-            self._seen.pop(run.command, None)
-            if ran_alone and not has_changed:
-                ignored = changes.snapshots.last_ignored
-                self._seen[run.command] = _Seen(run, writes.after, ignored, changes.writes, time.time_ns())
-        if ran_alone and not has_changed:
-            self._record_outcomes(runs, writes, with_commands=True)
-            if writes.before == await changes.baseline():
-                self.baseline_runs |= {run.command: run for run in runs if run.state in ("green", "red")}
-        return runs, has_changed
-
-    def _record_outcomes(self, runs: Sequence[TestRun], writes: CheckWrites, *, with_commands: bool) -> None:
-        outcomes = self._outcomes[writes.after] = self._outcomes.setdefault(writes.before, {})
-        for run in runs:
-            if not run.timed_out and (with_commands or names_tests(run)):
-                for name, outcome in outcomes_of(run).items():
-                    outcomes.setdefault(name, set()).add(outcome)
-
-    def _has_new_ignored_files(self, seen: Sequence[_Seen]) -> bool:
-        """Return whether an ignored file has come, gone or changed since the first of these runs ended."""
-        root, ignored = self.shell.root, self._changes.snapshots.last_ignored
-        if any(not is_disposable(root / path) for each in seen for path in each.ignored ^ ignored):
-            return True
-        since = min(each.time for each in seen)
-        return any(changed > since for _, changed in change_times(root, ignored))
 
     async def _run_available(self, commands: Sequence[str], by: CheckPurpose) -> list[TestRun]:
         """Run the commands, but leave out a detected suite that is not installed and is not called for."""

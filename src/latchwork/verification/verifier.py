@@ -309,7 +309,7 @@ class Verifier:
 
     async def _flaky_tests(self, facts: Facts) -> list[str]:
         excused = [name for run in facts.final if run.only_flakes for name in run.failures]
-        names = dict.fromkeys([*await self._check_runner.flaky_tests(), *excused])
+        names = dict.fromkeys([*await self._check_runner.memory.flaky_tests(), *excused])
         return [name for name in names if name not in facts.known_failures]
 
     async def _add_evidence(self, facts: Facts) -> Facts:

@@ -77,7 +77,7 @@ class EvidenceCollector:
 
     async def baseline_runs(self, final: Sequence[TestRun]) -> dict[str, TestRun]:
         """Return a run of each of these commands on the baseline, by command."""
-        baseline, known = await self._changes.baseline(), self._check_runner.baseline_runs
+        baseline, known = await self._changes.baseline(), self._check_runner.memory.baseline_runs
         is_untouched = not await self._changes.agent_changes()
         runs = {}
         for run in final:
