@@ -35,6 +35,10 @@ def test_the_kind_of_a_command(line, kind):
         ("pip install -q 'six>=1' attrs[x] pytest-cov -r dev.txt -e . ./local", ("six", "attrs")),
         ("npm i --no-save @scope/name@2 left-pad", ("@scope/name", "left-pad")),
         ("uv sync --extra test && make install", ()),
+        ("pip install -Uqr dev.txt --requirement more.txt --constraint pins.txt six", ("six",)),
+        ("uv pip install --python python3.12 --editable lib", ()),
+        ("poetry install --only main --without docs --extras cli", ()),
+        ("npm i --omit dev --loglevel error -DE left-pad", ("left-pad",)),
     ],
 )
 def test_the_packages_that_a_command_names(line, packages):

@@ -20,6 +20,11 @@ _BUILDERS = {
 _EDITS_FILES = re.compile(r"python[\d.]*|node|sh|bash|sed|cp|patch")
 _WRITES_A_FILE = re.compile(r">(?!&\d|\s*/dev/null)")
 _PACKAGE = re.compile(r"(@[\w.-]+/)?[A-Za-z][\w.-]*(?=$|[\[<>=!~@;])")
+# The word after one of these options is no package. Short options may be joined, as in `pip install -qr`.
+_TAKES_A_VALUE = re.compile(
+    r"-[qvU]*[rce]|--(requirement|constraint|editable|python|prefix|filter|loglevel"
+    r"|group|extras?|with|without|only|omit)"
+)
 # The tests may be run with these although the project does not declare them.
 _TEST_TOOLS = re.compile(r"pytest.*|coverage|tox|nox|pip|setuptools|wheel")
 
@@ -53,16 +58,7 @@ def named_packages(line: str) -> tuple[str, ...]:
         )
         for previous, word in zip(words[verb:], words[verb + 1 :], strict=False):
             package = _PACKAGE.match(word)
-            is_a_value = previous in (
-                "-r",
-                "-c",
-                "-e",
-                "--group",
-                "--extra",
-                "--with",
-                "--prefix",
-                "--filter",
-            )
+            is_a_value = _TAKES_A_VALUE.fullmatch(previous)
             if package and not is_a_value and not _TEST_TOOLS.fullmatch(package[0]):
                 names.append(package[0])
     return tuple(names)

@@ -296,6 +296,7 @@ async def test_an_editable_install_leads_to_the_old_source_in_the_copy(stage, ki
         (".venv/bin/pip install rates", "", DISBELIEVED),
         (".venv/bin/pip install 'rates>=2'", "Rates", PASSED),
         (".venv/bin/pip install -r requirements.txt", "rates", PASSED),
+        (".venv/bin/pip install -qr requirements.txt", "rates", PASSED),
     ],
 )
 async def test_only_a_declared_install_may_change_a_dependency(stage, command, declared, expected):
