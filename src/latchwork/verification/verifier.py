@@ -320,7 +320,7 @@ class Verifier:
         patch = await collector.patch(all_edits)
         if settings.compare:
             facts = replace(facts, baseline=await collector.baseline_runs(facts.final))
-            await collector.remember(facts.final)
+            await collector.remember(patch, facts.final)
         if settings.edits != "free":
             edits = (
                 await self._find_edits(changed, settings.guarded_paths) if settings.may_edit else all_edits

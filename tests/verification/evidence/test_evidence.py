@@ -146,6 +146,16 @@ async def test_a_fix_with_a_new_test_takes_two_full_runs_and_the_next_turn_one(s
     assert (result.evidence, (stage.outside / "count").read_text()) == ("passed", "xxx")
 
 
+async def test_what_the_user_saves_while_the_baseline_runs_is_not_remembered_as_green(stage):
+    save = f"open({str(stage.root / 'shop.py')!r}, 'w').write({RED['shop.py']!r})"
+    saves = "saves", f"if 'LATCHWORK_VIEW' in os.environ and shop.__doc__: {save}"
+    files = GREEN | {"shop.py": f"'Old.'\n{PRICE}", "test_user.py": suite(saves)}
+    stage.emit(await play(stage, files, {"shop.py": PRICE}))
+    assert stage.read("shop.py") == RED["shop.py"]
+
+    assert ending(await play(stage, {}, {"shop.py": PRICE})) == PROVED
+
+
 async def test_the_models_own_runs_count_whatever_it_reads_in_between(stage):
     stage.write(RED)
     turn = await stage.begin(CHECK)

@@ -59,9 +59,9 @@ class EvidenceCollector:
     async def close_view(self) -> None:
         await self._runner.close()
 
-    async def remember(self, final: Sequence[TestRun]) -> None:
+    async def remember(self, patch: Patch, final: Sequence[TestRun]) -> None:
         """Keep the runs of the final files, which are the next turn's baseline."""
-        await asyncio.to_thread(self._green_runs.put, final, await self._changes.tree())
+        await asyncio.to_thread(self._green_runs.put, final, patch.final)
 
     async def run_before_work(self, commands: Sequence[str]) -> list[TestRun]:
         """Run the commands on the baseline, before the model has been asked anything."""
