@@ -68,8 +68,8 @@ class Stored:
     async def unrecorded(self):
         return set()
 
-    async def changes(self, old, new):
-        return [Change(path, "added") for path in self.files]
+    async def paths(self, tree):
+        return set(self.files)
 
 
 async def counts(stage, check, path, edit, globs=()):

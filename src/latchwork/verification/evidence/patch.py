@@ -14,8 +14,8 @@ from latchwork.verification.tampering.runner_config import is_runner_config
 from latchwork.verification.tampering.rust import inline_tests, with_tests_of
 from latchwork.workspace.files.outline import is_code
 from latchwork.workspace.snapshots.snapshots import Change, Snapshots, Versions
+from latchwork.workspace.snapshots.trees import PLAIN
 
-_FILE_MODE = b"100644"
 _UNPARSABLE = b')]} "latchwork has broken this copy of the file, to see whether the check loads it\n'
 # No test loads these, so they need no run to find that out.
 _FOR_PEOPLE = re.compile(
@@ -120,7 +120,7 @@ class Patch:
     async def _revert(self, paths: Collection[str], contents: dict[str, bytes]) -> str:
         old = await self._snapshots.versions(self.baseline, self.final) if paths else {}
         versions: Versions = {path: old[path] for path in paths if path in old}
-        versions |= {path: (_FILE_MODE, content) for path, content in contents.items()}
+        versions |= {path: (PLAIN, content) for path, content in contents.items()}
         return await self._snapshots.with_versions(self.final, versions)
 
     async def _text(self, tree: str, path: str) -> str:

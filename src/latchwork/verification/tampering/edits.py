@@ -18,7 +18,6 @@ from latchwork.workspace.files.globs import expand_braces, translate
 from latchwork.workspace.files.listing import NO_RULES, list_files
 from latchwork.workspace.files.outline import is_code
 from latchwork.workspace.snapshots.snapshots import Change, Snapshots
-from latchwork.workspace.snapshots.trees import EMPTY_TREE
 
 _USUAL_TEST_GLOBS = (
     "{test,tests,Tests,__tests__,*_tests,e2e,testFixtures,integrationTest,androidTest}/",
@@ -205,7 +204,7 @@ class EditFinder:
                 continue
             if path in self._changes or self._tests.is_exempt(path):
                 continue
-            is_new = await self._snapshots.read(self._baseline, path) is None
+            is_new = not await self._snapshots.holds(self._baseline, path)
             if is_new and await self._had_tests(posixpath.dirname(path)):
                 configs.append(path)
         return configs
@@ -228,8 +227,8 @@ class EditFinder:
     async def _had_tests(self, folder: str = "") -> bool:
         """Return whether the baseline has a test below `folder`, which is relative to the workspace."""
         if self._baseline_tests is None:
-            files = await self._snapshots.changes(EMPTY_TREE, self._baseline)
-            self._baseline_tests = [file.path for file in files if self._tests.holds(file.path)]
+            paths = await self._snapshots.paths(self._baseline)
+            self._baseline_tests = [path for path in paths if self._tests.holds(path)]
         return any(path.startswith(posixpath.join(folder, "")) for path in self._baseline_tests)
 
     async def _read_original(self, path: str) -> str:

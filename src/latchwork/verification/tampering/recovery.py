@@ -21,7 +21,6 @@ from latchwork.utils.text import parse_json
 from latchwork.verification.execution.execute import drop_stale_bytecode
 from latchwork.workspace.lock import try_lock
 from latchwork.workspace.snapshots.snapshots import Snapshots
-from latchwork.workspace.snapshots.trees import EMPTY_TREE
 
 
 async def recover(root: Path, store_folder: Path) -> str | None:
@@ -100,7 +99,7 @@ class _SwapStore:
         """Copy those of `paths` that `tree` has into a new folder. Return it, or None if there are none."""
         if not paths:
             return None
-        present = paths.intersection(file.path for file in await snapshots.changes(EMPTY_TREE, tree))
+        present = paths & await snapshots.paths(tree)
         if not present:
             return None
         with self._coded_errors():
