@@ -16,11 +16,13 @@ from latchwork.utils.text import read_text
 MAX_READS = 300  # This many files are opened in search of one suite's tests.
 _MAX_BYTES = 1_000_000
 
+PYTEST_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 PYTHON_MANIFESTS = (
     *("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "Pipfile", "requirements.txt", "manage.py"),
-    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *PYTEST_FILES,
 )
-GRADLE_MANIFESTS = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
+GRADLE_SETTINGS = ("settings.gradle", "settings.gradle.kts")
+GRADLE_MANIFESTS = ("build.gradle", "build.gradle.kts", *GRADLE_SETTINGS)
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 MANIFESTS = (
     *PYTHON_MANIFESTS,

@@ -9,6 +9,7 @@ from pathlib import Path
 from latchwork.verification.detection.candidate import Candidate
 from latchwork.verification.project import (
     MAX_READS,
+    PYTEST_FILES,
     PYTHON_MANIFESTS,
     TEST_FOLDER,
     Project,
@@ -16,7 +17,6 @@ from latchwork.verification.project import (
     is_within,
 )
 
-_PYTEST_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _PYTEST_SECTIONS = {"pyproject.toml": "[tool.pytest", "tox.ini": "[pytest]", "setup.cfg": "[tool:pytest]"}
 _TEST_PATHS = re.compile(r"^testpaths *= *(\[[^\]]*\]|.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 _PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
@@ -93,7 +93,7 @@ def _test_paths(config: str) -> list[str]:
 def _pytest_config(project: Project, folder: str) -> str | None:
     """Return the path of the folder's file that configures pytest."""
     shared = [name for name, section in _PYTEST_SECTIONS.items() if section in project.read(name, folder)]
-    return project.first(*_PYTEST_FILES, *shared, folder=folder)
+    return project.first(*PYTEST_FILES, *shared, folder=folder)
 
 
 def _suite(project: Project, folder: str, tests: list[str], nested: Sequence[str]) -> Candidate | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from latchwork.utils.text import parse_json
 from latchwork.verification.execution.runners import runs_tests
+from latchwork.verification.project import MAKEFILES
 from latchwork.workspace.shell.parser import simple_commands
 
 _ASSIGNMENT = re.compile(r"(?:(?:export|override) +)*([^\s:=#+?!]+)\s*[:+?!]*=(.*)")
@@ -143,7 +144,6 @@ def _as_assignment(definition: re.Match[str]) -> str:
 
 ReadFile = Callable[[str], Awaitable[str]]  # A file that is missing reads as empty.
 
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|source|\.|python[\d.]*|node|tsx|ts-node|ruby|perl|php|run")
 _TASK_RUNNERS = {"npm", "pnpm", "yarn", "bun", "run-s", "run-p", "npm-run-all"}
 _CHECK_LIKE_NAME = re.compile(
@@ -217,7 +217,7 @@ class CheckDependencies:
     async def _trace_make(self, arguments: Sequence[str], folder: str) -> None:
         folder = self._resolve(folder, *_option_values(arguments, {"-C", "--directory"}))
         paths = [
-            self._resolve(folder, name) for name in _option_values(arguments, {"-f", "--file"}) or _MAKEFILES
+            self._resolve(folder, name) for name in _option_values(arguments, {"-f", "--file"}) or MAKEFILES
         ]
         lines: list[str] = []
         included: set[str] = set()

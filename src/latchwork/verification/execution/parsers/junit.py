@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from latchwork.utils.text import clean
 from latchwork.verification.execution.parsers.report import MAX_LINE_LENGTH, Report
 from latchwork.verification.execution.runners import TestCommand
+from latchwork.verification.project import GRADLE_MANIFESTS, GRADLE_SETTINGS
 
 MAX_FILE_BYTES = 16 * 2**20
 _MAX_MESSAGE_LENGTH = 6_000
@@ -20,7 +21,7 @@ _BUILD_REPORTS = {
     "target": ("maven", ("surefire-reports/TEST-*.xml", "failsafe-reports/TEST-*.xml")),
     "build": ("gradle", ("test-results/*/TEST-*.xml", "test-results/*/binary/results.bin")),
 }
-_BUILD_FILES = ("pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
+_BUILD_FILES = ("pom.xml", *GRADLE_MANIFESTS)
 _FOLDERS_WITHOUT_MODULES = {"node_modules", "site-packages", "__pycache__", *_BUILD_REPORTS}
 _FRAMEWORK_FRAME = re.compile(r"^\s+at (?:app//)?(?:org\.junit|junit|java|jdk|sun|org\.gradle)\..*\n?", re.M)
 _CONFIGURED = "junit"
@@ -179,7 +180,7 @@ def _is_from(report: Path, tasks: Collection[str]) -> bool:
     project = results.parents[2]
     if any(task.endswith(f":{project.name}:{results.name}") for task in tasks):
         return True
-    is_root = _has_any(project, _BUILD_FILES[-2:]) or not _has_any(project.parent, _BUILD_FILES[1:])
+    is_root = _has_any(project, GRADLE_SETTINGS) or not _has_any(project.parent, GRADLE_MANIFESTS)
     return is_root and f":{results.name}" in tasks
 
 
