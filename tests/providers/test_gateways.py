@@ -219,6 +219,21 @@ async def test_a_refused_optional_field_costs_one_request(provider, field, messa
     assert len(client.notices) == 1
 
 
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"temperature": 0.2}, "Unsupported parameter: 'temperature'"),
+        ({"reasoning": {"summary": "detailed"}}, "You must be verified to generate reasoning summaries."),
+    ],
+)
+async def test_a_refusal_of_a_field_in_extra_body_is_final(extra, message):
+    script = http_error(400, {"error": {"message": message}}), say("a")
+    async with connect("openai", *script, model="gpt-6.2-sol", effort="high", extra_body=extra) as client:
+        error = await client.failure()
+    assert (error.reason, message in error.cause) == (ExitReason.REQUEST_REJECTED, True)
+    assert (len(client.server.requests), client.notices) == (1, [])
+
+
 async def test_a_refusal_that_names_a_field_which_was_not_sent_is_final():
     async with connect("anthropic", http_error(400, {"error": {"message": "bad stream_options"}})) as client:
         assert (await client.failure()).reason is ExitReason.REQUEST_REJECTED

@@ -51,12 +51,16 @@ def lower_limit(message: str, limit: int) -> int | None:
     return PORTABLE_OUTPUT_TOKENS if limit > PORTABLE_OUTPUT_TOKENS else None
 
 
-def refused_fields(message: str, body: Json) -> list[str]:
-    """Return the optional fields that the body has and that a server's refusal mentions."""
+def refused_fields(message: str, body: Json, additions: Mapping[str, Any]) -> list[str]:
+    """Return the optional fields that the body has and that a server's refusal mentions.
+
+    A field that the user's `additions` would put back is not optional.
+    """
     return [
         name
         for name, field in OPTIONAL_FIELDS.items()
-        if re.search(field.mention, message, re.IGNORECASE) and without_fields(body, [name]) != body
+        if re.search(field.mention, message, re.IGNORECASE)
+        and with_additions(without_fields(body, [name]), additions) != body
     ]
 
 

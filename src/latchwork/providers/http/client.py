@@ -137,7 +137,8 @@ class HttpModel:
             self._learn(needs)
             return True
         # The other kinds of refusal have a meaning of their own.
-        if is_rejected and type(error) is ProviderError and (fields := refused_fields(error.cause, body)):
+        is_plain_refusal = is_rejected and type(error) is ProviderError
+        if is_plain_refusal and (fields := refused_fields(error.cause, body, config.extra_body)):
             self._refused_fields.update(fields)
             listener.notice(f"{config.host} refuses {join_limited(fields)}, which requests now go without")
             return True
