@@ -207,7 +207,7 @@ class HttpModel:
 
     async def context_window(self) -> int | None:
         await self._renew_key(refused=None)
-        return await ask_window(self._client, self._config, request_headers(self._config))
+        return await ask_window(self._client, self._config)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -1,7 +1,7 @@
 """Ask a server which models it has, and how large a model's context window is."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -51,9 +51,7 @@ def _find_model(body: Any, model: str) -> Any:
     )
 
 
-async def ask_window(
-    client: httpx.AsyncClient, config: ModelConfig, headers: Mapping[bytes, bytes]
-) -> int | None:
+async def ask_window(client: httpx.AsyncClient, config: ModelConfig) -> int | None:
     """Return the model's context window in tokens, or None if the server does not say."""
     base = urlsplit(config.base_url)
     root = base.path.removesuffix("/v1")
@@ -73,7 +71,7 @@ async def ask_window(
     for path, read_window in candidates:
         try:
             async with asyncio.timeout(_WINDOW_TIMEOUT):
-                _, body = await _get(client, base._replace(path=path).geturl(), headers)
+                _, body = await _get(client, base._replace(path=path).geturl(), config)
             window = read_window(parse_json(body), config.model)
         except (httpx.HTTPError, TimeoutError):
             return None
@@ -84,12 +82,11 @@ async def ask_window(
     return None
 
 
-async def _get(
-    client: httpx.AsyncClient, url: str, headers: Mapping[bytes, bytes]
-) -> tuple[httpx.Response, bytes]:
+async def _get(client: httpx.AsyncClient, url: str, config: ModelConfig) -> tuple[httpx.Response, bytes]:
     """Ask for a JSON document, and return the response with as much of its body as the limit allows."""
     body = bytearray()
-    async with client.stream("GET", url, headers={**headers, b"accept": b"application/json"}) as response:
+    headers = request_headers(config) | {b"accept": b"application/json"}
+    async with client.stream("GET", url, headers=headers) as response:
         await network.read_into(body, response, _MAX_BODY_BYTES)
     return response, bytes(body)
 
@@ -109,7 +106,7 @@ async def list_models(config: ModelConfig) -> ModelList | None:
     """Return the server's models, or None if it has no such list or will not show it to this key."""
     try:
         async with asyncio.timeout(_LIST_TIMEOUT), network.build_client(config) as client:
-            response, body = await _get(client, endpoint_url(config, "/models"), request_headers(config))
+            response, body = await _get(client, endpoint_url(config, "/models"), config)
     except TimeoutError:
         cause = f"{config.host} gave no answer in {_LIST_TIMEOUT:g} s"
         raise ProviderError(ExitReason.UNREACHABLE, cause, ["check the server, and --base-url"]) from None
