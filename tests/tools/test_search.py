@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import subprocess
 
 import pytest
@@ -89,6 +90,19 @@ async def test_a_runaway_regex_stops_at_the_time_limit_with_what_it_found(tools,
     monkeypatch.setattr(search, "TIME_LIMIT", 1)
     tools.put("f", "aa\n" + "a" * 80 + "b\n")
     assert (await tools.search("^(a+)+$")).startswith("f:1:aa\n[stopped after 1 s")
+
+
+async def test_the_time_limit_holds_in_a_program_that_ignores_and_blocks_alarms(tools, monkeypatch):
+    monkeypatch.setattr(search, "TIME_LIMIT", 1)
+    tools.put("f", "a" * 80 + "b\n")
+    handler = signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
+    try:
+        found = await asyncio.wait_for(tools.search("^(a+)+$"), 20)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    assert found.startswith("[stopped after 1 s")
 
 
 async def test_cancelling_a_search_ends_its_process(tools, monkeypatch):

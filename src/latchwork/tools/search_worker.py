@@ -218,7 +218,10 @@ def _truncated_lines(path: Path) -> Iterator[str]:
 def main() -> None:
     """Read a query as JSON from stdin, and write each record as a line of JSON."""
     request = json.load(sys.stdin)
-    signal.alarm(request["seconds"])  # This ends the process even if its parent is gone.
+    # The alarm ends this process even if its parent is gone, or has handed it on as ignored or blocked.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
+    signal.alarm(request["seconds"])
     for record in search(Query(**request["query"])):
         sys.stdout.write(json.dumps(record) + "\n")
         sys.stdout.flush()
