@@ -152,3 +152,12 @@ def test_small_talk_does_not_finish_a_task_whose_check_is_green(project):
     ran = run(project, script, files=GREEN, prompt="Add a double function to calc.py.").ended()
     assert "held no file" in ran.requests[1].last
     assert project.read("calc.py") == doubled
+
+
+@pytest.mark.parametrize("attach", [(), ("--attach", "notes.txt")], ids=["alone", "with an attachment"])
+def test_a_block_without_a_name_goes_to_the_expected_file(project, attach):
+    code = "def volume(a):\n    return a**3\n"
+    files = GREEN | {"notes.txt": "A cube has equal sides, unlike box.py.\n"}
+    flags = "--expect-file", "cube.py", *attach
+    run(project, [say(f"```python\n{code}```")], *flags, files=files, prompt="Add a cube's volume.").ended()
+    assert (project.read("cube.py"), project.read("calc.py")) == (code, MENDED)

@@ -49,6 +49,7 @@ class Clues:
     failing_tests: Sequence[str] = ()
     failure_output: str = ""  # With the check's command.
     wanted_files: Sequence[str] = ()  # Those that the model tried to write without having seen them.
+    expected_files: Sequence[str] = ()  # Those that must exist at the end.
 
 
 @dataclass(frozen=True)
@@ -154,9 +155,9 @@ def select(index: ProjectIndex, clues: Clues, room: int) -> Selection:
     """Choose at most `room` bytes of the project."""
     ranking = _Ranking(index, clues)
     ranking.rank()
-    named = (
-        path for path in mentioned_paths(clues.request.partition("<attachment ")[0]) if languages_of(path)
-    )
+    # A missing file that only an attachment names is not asked for.
+    asked_for = " ".join([clues.request.partition("<attachment ")[0], *clues.expected_files])
+    named = filter(languages_of, mentioned_paths(asked_for))
     new_files = [path for path in named if not index.find(path) and not path.startswith(("/", ".."))]
     return Selection(_fill(ranking.files.values(), room), new_files, index.paths)
 

@@ -219,6 +219,7 @@ class WholeFileFormat(EditFormat):
             failing_tests=[name for run in runs for name in run.failures],
             failure_output="\n".join(f"{run.command}\n{run.text}" for run in runs),
             wanted_files=self._wanted_files,
+            expected_files=self._requirements.expected_files,
         )
 
     def _feedback(self, room: int) -> list[str]:
