@@ -22,9 +22,11 @@ _MAX_FILES = 60
 _MAX_IMPORT_DEPTH = 4
 _MAX_TESTS = 3
 _MAX_TERMS = 12
+_MAX_REQUEST = 4000  # Characters. Words to search for are taken only from this much of the request.
 _MAX_SCANNED = 50_000_000  # Characters.
 _MAX_FILES_PER_TERM = 20
 _MAX_IMPORT_LINES = 15
+_TINY_PROJECT = 6  # Files. The source of such a project is offered whether or not a clue leads to it.
 
 # How relevant each kind of clue makes a file or a definition.
 _NAMED = 1.5
@@ -168,7 +170,7 @@ class _Ranking:
         self._index = index
         self._is_test = index.is_test
         self._clues = clues
-        self._terms = _unique(_WORD.findall(" ".join(_CODE_TERM.findall(clues.request[:4000]))))
+        self._terms = _unique(_WORD.findall(" ".join(_CODE_TERM.findall(clues.request[:_MAX_REQUEST]))))
 
     def rank(self) -> None:
         index, clues = self._index, self._clues
@@ -180,10 +182,10 @@ class _Ranking:
         self._add_search_hits(self._terms)
         if not self._has_source():
             used = [word for part in self._parts() if part.relevance for word in sorted(part.words)]
-            self._add_search_hits(_unique([*_WORD.findall(clues.request[:4000]), *used]))
+            self._add_search_hits(_unique([*_WORD.findall(clues.request[:_MAX_REQUEST]), *used]))
         self._mark_requested_definitions()
         self._spread()
-        if not self._has_source() or len(index.paths) <= _MAX_TESTS * 2:
+        if not self._has_source() or len(index.paths) <= _TINY_PROJECT:
             self._add_whole_project()
 
     def _add(self, path: str, relevance: float) -> _File | None:
@@ -287,7 +289,7 @@ class _Ranking:
             self._add(path, _THRESHOLD)
 
     def _mark_requested_definitions(self) -> None:
-        words = set(_WORD.findall(self._clues.request[:4000]))
+        words = set(_WORD.findall(self._clues.request[:_MAX_REQUEST]))
         for part in self._parts():
             if part.file.is_test:
                 continue
