@@ -25,8 +25,9 @@ _MAX_LISTED_CHECKS = 10
 _FILES_HEADING = "Files in the workspace:\n"
 _GUIDANCE_TOPIC = "instructions"
 
-# One of these is journalled as the prompt when the user gave none.
 DO_NOT_COMMIT = "Make no git commit."
+
+# One of these is journalled as the prompt when the user gave none.
 CARRY_ON = "Carry on with the task."
 SEE_THE_PLAN = "It is in the plan below."
 DEFAULT_PROMPTS = (CARRY_ON, SEE_THE_PLAN)
