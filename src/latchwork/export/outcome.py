@@ -187,7 +187,7 @@ class SessionOutcome:
         """Return the last turn's result or, if it has none, an incomplete one with what is known so far."""
         if not self.unfinished:
             return self.results[-1]
-        ledger = self.accounts.ledger
+        usage, usage_by_model = self.accounts.ledger.turn_usage()
         cause = "it was still running" if running else "it was killed, or could not write its journal"
         steps = () if running else render_steps([resume_step()], self.session)
         return replace(
@@ -196,8 +196,8 @@ class SessionOutcome:
             code=NO_RESULT,
             exit_code=_NO_EXIT_CODE,
             session=self.session,
-            usage=ledger.turn.total(),
-            usage_by_model={model: part.total() for model, part in ledger.by_model.items()},
+            usage=usage,
+            usage_by_model=usage_by_model,
             changed_files=tuple(changed_files),
             error=ErrorInfo("the last turn has no result", cause, steps, {"running": running}),
         )

@@ -280,8 +280,7 @@ def check_sums(event: Event, ledger: Ledger) -> None:
             adds_up = (event.usage, event.usage_by_model) == ledger.run_usage()
             _require(adds_up, "the result's usage is not the sum of its attempts' requests")
         case Result() if not event.agent and not _turn_never_started(event):
-            by_model = {model: part.total() for model, part in ledger.by_model.items()}
-            adds_up = event.usage == ledger.turn.total() and event.usage_by_model == by_model
+            adds_up = (event.usage, event.usage_by_model) == ledger.turn_usage()
             _require(adds_up, "the result's usage is not the sum of its turn's requests")
 
 

@@ -49,11 +49,7 @@ def close_killed_turn(
 
 def _result_so_far(session: Session, store: Store) -> Result:
     history, ledger = session.history, session.ledger
-    if session.attempts.others:
-        usage, usage_by_model = ledger.run_usage()
-    else:
-        usage = ledger.turn.total()
-        usage_by_model = {name: part.total() for name, part in ledger.by_model.items()}
+    usage, usage_by_model = ledger.run_usage() if session.attempts.others else ledger.turn_usage()
     return Result(
         session=None if store.private else session.id,
         model=history.turn.model if history.turn else None,

@@ -129,12 +129,13 @@ class Turn:
         )
         if self._context:
             awaits_approval = error is not None and error.reason.status == "pending"
+            usage, usage_by_model = session.ledger.turn_usage()
             result = replace(
                 self._context.verifier.add_to_result(result, self._changes),
                 answer=session.plan.text if awaits_approval else session.conversation.last_text,
                 iterations=session.conversation.iterations,
-                usage=session.ledger.turn.total(),
-                usage_by_model={name: part.total() for name, part in session.ledger.by_model.items()},
+                usage=usage,
+                usage_by_model=usage_by_model,
                 changed_files=tuple(change.path for change in self._work),
                 denied_calls=tuple(session.history.denied),
             )

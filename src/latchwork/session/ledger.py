@@ -48,14 +48,17 @@ class Ledger:
         """Return the amount that counts against the money cap."""
         return self.own_share + self.others_share
 
+    def turn_usage(self) -> tuple[UsageTotal, dict[str, UsageTotal]]:
+        """Return what the current turn has used, in all and by model."""
+        return _totals(self.by_model)
+
     def run_usage(self) -> tuple[UsageTotal, dict[str, UsageTotal]]:
         """Return what this session and the other attempts of its run have used, in all and by model."""
         by_model: dict[str, Spending] = {}
         for spending in (*(other.spending for other in self.other_attempts), self.session_by_model):
             for model, part in spending.items():
                 by_model[model] = by_model.get(model, Spending()) + part
-        total = sum(by_model.values(), Spending()).total()
-        return total, {model: part.total() for model, part in by_model.items()}
+        return _totals(by_model)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -91,3 +94,8 @@ class Ledger:
             self.unknown += max(reserved.cost_usd or 0, event.cost_usd or 0)
         else:
             self.spent += event.cost_usd or 0
+
+
+def _totals(by_model: dict[str, Spending]) -> tuple[UsageTotal, dict[str, UsageTotal]]:
+    total = sum(by_model.values(), Spending()).total()
+    return total, {model: part.total() for model, part in by_model.items()}
