@@ -5,7 +5,7 @@ import sys
 
 from tests.support.command import Gate, after, is_alive
 from tests.support.projects import shell, write
-from tests.support.server import call, say
+from tests.support.server import call, finish, say
 
 # This takes a lock twice in C. It never lets another thread or a signal handler run, and costs no CPU.
 DEADLOCK = """
@@ -43,6 +43,24 @@ def test_a_run_that_is_stuck_past_its_cap_ends_with_its_result_and_can_go_on(pro
     resumed = project.resume(ran.session, [say("Done.")], "--timeout", "1m", "--json").ended()
     assert "Interrupted: the run was killed" in resumed.results[-1]
     assert resumed.json["changed_files"] == ["work"]
+
+
+def test_a_later_attempt_that_was_stuck_leaves_a_valid_export(project):
+    gate = Gate(project.outside)
+    script = [finish("I cannot.", status="blocked"), call("read_file", path=str(gate.path))]
+    arguments = ("run", "Go.", "--verify", "false", "--attempts", "2", "--json")
+    with project.start(*arguments, script=script, setup=STUCK_READ) as running:
+        gate.wait()
+        running.process.send_signal(signal.SIGTERM)
+        ran = running.wait().ended("TERMINATED")
+
+    export = project.outside / "export"
+    assert project.agent("export", ran.session, export).exit_code == 0
+    validated = project.agent("validate", export)
+    assert validated.exit_code == 0, validated.stderr
+    own = json.loads((export / "result.json").read_text())
+    assert own["exit_code"] == 143
+    assert ran.json["usage"]["total_tokens"] > own["usage"]["total_tokens"] > 0
 
 
 def test_the_cap_holds_before_the_config_has_been_read(project):

@@ -42,9 +42,19 @@ def close_killed_turn(
                 changed_files = asyncio.run(_last_snapshot(session, store))
                 steps = [*(stop.next_steps or [resume_step()]), SessionStep("undo")]
                 stop = AgentError(stop.reason, stop.cause, steps, stop.meta)
-                on_result(session.emit(with_error(replace(result, changed_files=changed_files), stop)))
+                on_result(_journal(session, with_error(replace(result, changed_files=changed_files), stop)))
     if store.private:
         shutil.rmtree(store.private, ignore_errors=True)
+
+
+def _journal(session: Session, result: Result) -> Result:
+    """Journal the result with only its turn's usage, and return it masked, with the usage that it had.
+
+    An export is valid only if a result that lists no attempts adds up to its own turn's requests.
+    """
+    usage, usage_by_model = session.ledger.turn_usage()
+    recorded = session.emit(replace(result, usage=usage, usage_by_model=usage_by_model))
+    return replace(recorded, usage=result.usage, usage_by_model=result.usage_by_model)
 
 
 def _result_so_far(session: Session, store: Store) -> Result:
