@@ -20,13 +20,12 @@ from latchwork.core.events import (
 from latchwork.core.result import Attempt, Result, with_error
 from latchwork.runtime.cancellation import CancelToken
 from latchwork.runtime.request import TurnRequest
-from latchwork.runtime.turn import TurnEnding
+from latchwork.runtime.turn import TurnEnding, follow_workspace
 from latchwork.session.handover import open_attempt
 from latchwork.session.session import Session
 from latchwork.session.set_aside import AttemptFiles
-from latchwork.session.store import Store, new_id, set_workspace
+from latchwork.session.store import Store, new_id
 from latchwork.utils.format import join_limited, truncate_line
-from latchwork.utils.text import clean
 from latchwork.verification.requirements import resolve_requirements
 from latchwork.workspace.lock import WorkspaceLock
 from latchwork.workspace.repository import committed_since
@@ -96,7 +95,8 @@ class AttemptRunner:
         """Start the next attempt and return True, or put the best one's work in place."""
         state = self.session.attempts
         await self._cancel_token.run(self._lock.acquire(self.session.emit))
-        await self._follow_workspace()
+        # A resume between two attempts begins no turn that would do this.
+        await follow_workspace(self._request.root, self.session, self._store)
         if state.is_coming_back:
             await self._bring_back()
         elif state.set_aside or await self._can_go_back():
@@ -105,14 +105,6 @@ class AttemptRunner:
                 return True
             await self._keep_best()
         return False
-
-    async def _follow_workspace(self) -> None:
-        """Fetch the snapshots of a workspace that has moved, as no turn begins that would do it."""
-        session, root = self.session, self._request.root
-        if session.history.workspace != clean(str(root)):
-            snapshots = Snapshots(root, self._store.snapshots, session.id)
-            await snapshots.migrate_from(Path(session.history.workspace))
-            set_workspace(session.folder, root)
 
     async def _can_go_back(self) -> bool:
         """Return whether the attempt's work can be taken out, which it cannot once it is committed."""

@@ -359,10 +359,16 @@ async def _recover_session(root: Path, session: Session, store: Store) -> None:
         if survivors:
             note = f"the last turn was killed; {survivors} of its processes lived on, and were ended"
             session.emit(NoticeEvent(note))
-    if history.workspace != clean(str(root)):
-        await Snapshots(root, store.snapshots, session.id).migrate_from(Path(history.workspace))
-        set_workspace(session.folder, root)
+    await follow_workspace(root, session, store)
     restored = await recover(root, store.locks)
     if restored:
         session.emit(NoticeEvent(restored))
     session.answer_open_calls(ExitReason.INTERRUPTED.code)
+
+
+async def follow_workspace(root: Path, session: Session, store: Store) -> None:
+    """If the session's workspace has moved to `root`, fetch its snapshots and list the session there."""
+    previous = session.history.workspace
+    if previous != clean(str(root)):
+        await Snapshots(root, store.snapshots, session.id).migrate_from(Path(previous))
+        set_workspace(session.folder, root)
