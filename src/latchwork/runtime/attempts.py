@@ -32,7 +32,21 @@ from latchwork.workspace.repository import committed_since
 from latchwork.workspace.snapshots.snapshots import Snapshots
 
 # These endings are the model's own failures. Another attempt would meet any other ending again.
-_WORTH_ANOTHER_ATTEMPT = {15, 16, 17, 20, 24, 25, 26, 27, 30, 31, 32, 33, 34}
+_WORTH_ANOTHER_ATTEMPT = {
+    ExitReason.CONTEXT_OVERFLOW,
+    ExitReason.REFUSED,
+    ExitReason.TRUNCATED,
+    ExitReason.MAX_ITERATIONS,
+    ExitReason.TEST_ITERATION_LIMIT,
+    ExitReason.STUCK,
+    ExitReason.STALLED,
+    ExitReason.BLOCKED,
+    ExitReason.CHECK_FAILED,
+    ExitReason.TESTS_WEAKENED,
+    ExitReason.NO_CHANGES,
+    ExitReason.OUTPUT_SCHEMA,
+    ExitReason.UNPROVEN,
+}
 
 
 class AttemptRunner:
@@ -67,7 +81,7 @@ class AttemptRunner:
         while True:
             if not is_between_attempts:
                 ending = await self._run_turn(self._request, self.session)
-                if ending.result.exit_code not in _WORTH_ANOTHER_ATTEMPT:
+                if ending.error is None or ending.error.reason not in _WORTH_ANOTHER_ATTEMPT:
                     return self._summarize(ending.result)
             try:
                 if not is_between_attempts:
