@@ -12,6 +12,7 @@ from latchwork.agent.folder_instructions import FolderInstructions
 from latchwork.agent.modes import GoalHandler, ModeHandler
 from latchwork.core.errors import AgentError, ExitReason, SessionStep, resume_step
 from latchwork.core.events import (
+    PLAN_TOPIC,
     NoticeEvent,
     ProgressEvent,
     ReminderEvent,
@@ -306,7 +307,7 @@ class Turn:
             session.emit(UserPromptEvent(prompt or "", preamble, request.images))
         self._mode_handler.begin(mode_named(previous.mode) if previous else None)
         if plan_decision:
-            session.emit(ReminderEvent(plan_decision, topic="plan"))
+            session.emit(ReminderEvent(plan_decision, topic=PLAN_TOPIC))
 
     def _imported_originals(self) -> Versions | None:
         """Return the original files of an imported session, from which its baseline is rebuilt."""

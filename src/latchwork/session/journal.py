@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 FILE_NAME = "journal.jsonl"
+TIME_PRECISION_S = 0.001  # `Journal.append` rounds the time of each record to this.
 # The errors that using a parsed record can raise if its fields are missing or have the wrong types.
 RECORD_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 

@@ -22,7 +22,7 @@ from latchwork.core.events import (
     WriteSpan,
     WriteSpansEvent,
 )
-from latchwork.session.journal import read_journal
+from latchwork.session.journal import TIME_PRECISION_S, read_journal
 from latchwork.session.session import Session
 from latchwork.utils import paths
 from latchwork.utils.atomic import DRAFT, replace_file
@@ -35,7 +35,6 @@ from latchwork.workspace.snapshots.snapshots import Snapshots
 _IGNORED_AT_START = "ignored-at-start"
 _IS_OUT = "work-is-out"  # This file exists while none of the attempt's work is in the workspace.
 _FILES, _IGNORED, _REPLACED = "files", "ignored", "replaced"  # These are the folders of the copies.
-_JOURNAL_PRECISION_S = 0.001
 
 
 @dataclass
@@ -53,7 +52,7 @@ class _Timeline:
 
     def add(self, snapshot: SnapshotEvent, time: float) -> None:
         previous, self.latest = self.latest, snapshot
-        time -= _JOURNAL_PRECISION_S
+        time -= TIME_PRECISION_S
         previous_time, self._latest_time = self._latest_time, time
         if snapshot.moment == "end":
             if self.working:

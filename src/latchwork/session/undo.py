@@ -8,10 +8,10 @@ from pathlib import Path
 
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.session.changes import FileHistory, SessionChanges, TurnSnapshots, change_time
+from latchwork.session.journal import TIME_PRECISION_S
 from latchwork.workspace.snapshots.restoring import obstacles, save_copies
 
 UNDONE = "undone"
-_JOURNAL_PRECISION_S = 0.001
 
 
 @dataclass
@@ -121,4 +121,4 @@ def _may_have_user_edits(file: Path, turns: list[TurnSnapshots]) -> bool:
 
 
 def _is_after(time: float | None, turn: TurnSnapshots) -> bool:
-    return time is not None and time > turn.last_seen_at + _JOURNAL_PRECISION_S
+    return time is not None and time > turn.last_seen_at + TIME_PRECISION_S
