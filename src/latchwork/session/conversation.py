@@ -65,7 +65,7 @@ class Conversation:
         self.whole_results: set[str] = set()  # The model still sees the results of these calls in full.
         self.iterations = 0  # This and `last_text` cover the current turn only.
         self.last_text = ""
-        self.topics: dict[str, UserMessage] = {}  # This has the latest reminder on message topic.
+        self.topics: dict[str, UserMessage] = {}  # This has the latest reminder on each topic.
         self._summary: UserMessage | None = None  # It is never stubbed, but the next summary replaces it.
         self._prompts_by_id: dict[int, UserMessage] = {}
         self._pending_notes: list[str] = []  # These are sent with the next prompt.

@@ -60,7 +60,7 @@ class Phase:
     state: Literal["unused", "open", "passed", "deferred", "failed"] = "unused"
     rounds: list[Round] = field(default_factory=list)
     findings: dict[str, ReviewFinding] = field(default_factory=dict)
-    settled_on: dict[str, str] = field(default_factory=dict)  # The plan's text when finding was settled.
+    settled_on: dict[str, str] = field(default_factory=dict)  # The plan when each finding was settled.
     closed: ReviewPhaseEndEvent | None = None
     ran: bool = False  # A round has ended since the phase was last opened.
     revised: bool = False  # A plan was proposed in answer to the last report.

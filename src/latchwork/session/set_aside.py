@@ -170,7 +170,9 @@ class AttemptFiles:
             {path for path in files if _is_within(timeline.unclear_times, new[path])}, folder
         )
         await run_to_completion(asyncio.to_thread(_move, new, self._root, folder))
-        return any(is_dependency_folder(folder / path) or self._is_models(time) for path, time in new.items())
+        return any(
+            is_dependency_folder(folder / path) or self._model_wrote_at(time) for path, time in new.items()
+        )
 
     async def _without_work(self, now: str, timeline: _Timeline) -> Merged:
         """Return the tree `now` with only the user's edits."""
@@ -231,13 +233,13 @@ class AttemptFiles:
             if not os.path.lexists(self._root / path) and not obstacles(self._root, path)
         }
         # The verdict knows the model's files by their change times, which a move renews.
-        if models := {path for path in free if self._is_models(_written(folder / path))}:
+        if by_model := {path for path in free if self._model_wrote_at(_written(folder / path))}:
             start = dividing_time()
-            await run_to_completion(asyncio.to_thread(_move, models, folder, self._root))
+            await run_to_completion(asyncio.to_thread(_move, by_model, folder, self._root))
             self._session.emit(WriteSpansEvent((WriteSpan(start, dividing_time(), ()),)))
-        await run_to_completion(asyncio.to_thread(_move, free - models, folder, self._root))
+        await run_to_completion(asyncio.to_thread(_move, free - by_model, folder, self._root))
 
-    def _is_models(self, time_ns: int) -> bool:
+    def _model_wrote_at(self, time_ns: int) -> bool:
         return any(span.start <= time_ns <= span.end for span in self._session.history.write_spans)
 
     def _timeline(self) -> _Timeline:
