@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 from latchwork.batch.pool import Record
 from latchwork.batch.state import Tally
 from latchwork.cli.output.printing import OutputOptions, one_line, print_json
-from latchwork.cli.output.result import as_undelivered, error_lines, exit_status
+from latchwork.cli.output.result import as_undelivered, cost_or_tokens, error_lines, exit_status
 from latchwork.cli.process import CliContext
 from latchwork.core.errors import AgentError
 from latchwork.core.result import Result, with_error
@@ -34,10 +34,7 @@ class BatchView:
     def ended(self, row: Record) -> None:
         if self._output.format == "jsonl":
             print_json(self._context.stdout, row, ensure_ascii=True)
-        usage = row["usage"]
-        cost = f"{usage['total_tokens']:,} tokens"
-        if usage["cost_usd"] is not None:
-            cost = f"${format_cost(usage['cost_usd'])}"
+        cost = cost_or_tokens(row["usage"]["cost_usd"], row["usage"]["total_tokens"])
         figures = (
             f"{pluralize(len(row['changed_files']), 'file')}, {cost}, {format_elapsed(row['duration_s'])}"
         )
@@ -90,7 +87,7 @@ def _table(batch: "Batch") -> "RenderableType":
     # This runs in rich's own thread, so it works on a copy.
     running, now = dict(batch.running), time.monotonic()
     tally, cap = batch.state.tally(), batch.state.pool.cap
-    spent = f"{tally.tokens:,} tokens" if tally.cost_usd is None else f"${format_cost(tally.cost_usd)}"
+    spent = cost_or_tokens(tally.cost_usd, tally.tokens)
     left = "-"
     if batch.durations and running:
         usual = sum(batch.durations) / len(batch.durations)

@@ -70,7 +70,6 @@ def attempt_lines(result: Result) -> list[str]:
     rows = [["attempt", "session", "model", "ending", "evidence", "cost"]]
     for number, attempt in enumerate(result.attempts, 1):
         is_in_place = attempt.session is not None and attempt.session == result.session
-        usage = attempt.usage
         rows.append(
             [
                 f"{number} *" if is_in_place else str(number),
@@ -78,12 +77,15 @@ def attempt_lines(result: Result) -> list[str]:
                 attempt.model or "-",
                 (attempt.code or "completed").removeprefix("AGENT_E_").lower(),
                 attempt.evidence,
-                f"{usage.total_tokens:,} tokens"
-                if usage.cost_usd is None
-                else f"${format_cost(usage.cost_usd)}",
+                cost_or_tokens(attempt.usage.cost_usd, attempt.usage.total_tokens),
             ]
         )
     return table_lines(rows)
+
+
+def cost_or_tokens(cost: float | None, tokens: int) -> str:
+    """Return what was spent: in dollars or, where there is no price, in tokens."""
+    return f"{tokens:,} tokens" if cost is None else f"${format_cost(cost)}"
 
 
 def evidence_lines(result: Result) -> list[str]:
