@@ -127,7 +127,7 @@ def _parse_line(line: str, number: int, base: Path) -> Target:
 
 def _locate(repo: str, number: int, base: Path) -> Target:
     if _URL.match(repo):
-        return Target(without_credential(repo), repo, is_url=True, line=number)
+        return Target(_public_url(repo), repo, is_url=True, line=number)
     if "://" in repo:
         raise ValueError("a URL must start with https://, http://, ssh://, git:// or file://")
     folder = os.path.join(base, os.path.expanduser(repo))  # noqa: PTH111, PTH118 (These never raise.)
@@ -141,7 +141,7 @@ def _locate(repo: str, number: int, base: Path) -> Target:
     raise ValueError(f"{shown} is neither a folder nor a git URL")
 
 
-def without_credential(url: str) -> str:
+def _public_url(url: str) -> str:
     """Return the URL without its password or token, or raise ValueError if that cannot be told apart."""
     try:
         parts = urlsplit(url)
