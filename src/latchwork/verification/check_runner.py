@@ -25,7 +25,7 @@ from latchwork.verification.execution.narrowing import Selection
 from latchwork.verification.execution.outcome import TestRun
 from latchwork.verification.run_memory import RunMemory
 from latchwork.verification.suites import is_affected, lacks_tool
-from latchwork.workspace.shell.parser import require_every_line
+from latchwork.workspace.shell.lines import require_every_line
 from latchwork.workspace.shell.shell import Shell
 from latchwork.workspace.snapshots.tracker import ChangeTracker
 from latchwork.workspace.view import View

@@ -3,7 +3,7 @@
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.core.events import SetupEvent
 from latchwork.utils.format import last_lines
-from latchwork.workspace.shell.parser import require_every_line
+from latchwork.workspace.shell.lines import require_every_line
 from latchwork.workspace.shell.shell import Shell
 
 

@@ -1,11 +1,10 @@
 import shlex
-import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from latchwork.workspace.shell.parser import MAX_LINE, require_every_line, simple_commands
+from latchwork.workspace.shell.parser import MAX_LINE, simple_commands
 
 PUSH = ("git", "push")
 
@@ -101,37 +100,3 @@ def test_any_line_gives_commands_with_a_mark_for_each_word(line):
 def test_a_broken_line_that_the_grammar_would_read_over_and_over_is_given_up_on():
     line = "&(" * 40_000
     assert [(part.parsed, part.argv) for part in simple_commands(line)] == [(False, (line,))]
-
-
-STATEMENTS = [
-    "{}",
-    "{} # it's a comment",
-    "\n# only a comment\n{}",
-    "true; {}",
-    "{} && true",
-    "true &&\n  {}",
-    "true \\\n  && {}",
-    "if true; then\n  {}\nfi",
-    "{} <<END\nfalse\nEND",
-    "A='a\nfalse\n' {}",
-    "false || {};",
-]
-
-
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.sampled_from(STATEMENTS), st.booleans()), min_size=1, max_size=4))
-def test_a_script_passes_in_real_bash_only_if_every_line_does(lines):
-    script = "".join(form.format("true" if passes else "false") + "\n" for form, passes in lines)
-    status = subprocess.run(["bash", "-c", require_every_line(script)], check=False).returncode
-    assert status == (0 if all(passes for _, passes in lines) else 1)
-
-
-@pytest.mark.parametrize("first", ["true | cat | {}", "true | cat | {} # a comment", "{}", "{} >/dev/null"])
-@pytest.mark.parametrize(
-    "second",
-    ["{} 2>&1", "{} && true", "\\{}", "true | cat | {}\ntrue >/dev/null", "{} \\\n  -x >/dev/null"],
-)
-def test_lines_that_the_grammar_reads_as_one_must_each_pass(first, second):
-    for programs, expected in [("true true", 0), ("false true", 1), ("true false", 1)]:
-        script = require_every_line(f"{first}\n{second}".format(*programs.split()))
-        assert subprocess.run(["bash", "-c", script], check=False).returncode == expected, script

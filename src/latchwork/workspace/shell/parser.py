@@ -26,8 +26,6 @@ _RESERVED = {"{", "}", "!", "if", "then", "fi", "for", "while", "until", "do", "
 _SEQUENCES = {"program", "subshell", "compound_statement"}
 _PLAIN = {"word", "number", "variable_name"}
 _JOINED = {"command_name", "concatenation", "variable_assignment"}
-_ONE_LINE = {"command", "declaration_command", "unset_command", "redirected_statement", "file_redirect"}
-_LINE_END = re.compile(rb"(?<!\\)\n")
 _SUBSTITUTION = re.compile(r"\\.|`(?P<backticks>(?:[^`\\]|\\.)*+)`|(?P<opening>\$\()", re.DOTALL)
 _SUBSCRIPT_WITH_SUBSTITUTION = re.compile(r"\w\[[^\[\]]*(?:\$\(|`)")
 _DESCRIPTOR = re.compile(rb"(?:\{\w+\}|\d+)[<>]")  # The grammar may take `{fd}` in `{fd}>log` for a word.
@@ -96,55 +94,6 @@ def unwrap(argv: Argv, literal: tuple[bool, ...]) -> list[SimpleCommand]:
     return list(_unwrap(list(map(_Word, argv, literal)), _Context(), position=None))
 
 
-def require_every_line(script: str) -> str:
-    """Return a script that stops at the first of these lines that fails. A shell minds only the last.
-
-    A command that spans several lines, such as a loop or a here-document, counts as one line.
-    """
-    if "\n" not in script.strip() or len(script) > MAX_LINE:
-        return script
-    source = script.encode(errors="replace")
-    starts = [0]
-    while True:
-        offset = starts[-1]
-        root = _parse(source[offset:])
-        if root is None:
-            return script
-        if root.has_error:
-            return f"set -e\n{script}"  # The lines cannot be told apart, and this is the nearest thing.
-        missed = _missed_line_start(root, source[offset:])
-        statements = [node for node in root.named_children if node.type != "comment"]
-        for previous, node in pairwise(statements):
-            if node.start_point.row > previous.end_point.row and (missed is None or node.start_byte < missed):
-                starts.append(offset + node.start_byte)
-        if missed is None:
-            break
-        starts.append(offset + missed)  # The tree is wrong from here on, so the rest is parsed again.
-    if len(starts) == 1:
-        return script
-    lines = [source[start:end].decode() for start, end in pairwise([*starts, len(source)])]
-    return " && ".join(f"{{ {line}\n}}" for line in lines)
-
-
-def _missed_line_start(root: Node, source: bytes) -> int | None:
-    """Return the offset of the first line that the grammar took for more words of the command above it.
-
-    It does that to the second line of `a | b | c` and `d && e`, and to a line that starts with a backslash.
-    """
-    missed = []
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        if node.type in _ONE_LINE:
-            for left, right in pairwise(node.children):
-                # The newline may also be the first byte of the word on the right.
-                if newline := _LINE_END.search(source[left.end_byte : right.start_byte + 1]):
-                    missed.append(left.end_byte + newline.end())
-        if node.type in _ONE_LINE or node.type in ("program", "list", "pipeline", "negated_command"):
-            stack += node.children
-    return min(missed, default=None)
-
-
 def unreadable(source: str) -> SimpleCommand:
     """Return the stand-in for source whose commands could not be found."""
     return SimpleCommand((source,), (False,), parsed=False, decides=False)
@@ -158,7 +107,7 @@ def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
 
 
-def _parse(source: bytes) -> Node | None:
+def syntax_tree(source: bytes) -> Node | None:
     """Return the syntax tree, or None for a broken line that the grammar would read over and over."""
     reads_left = _SPARE_READS + len(source) // 4
 
@@ -173,11 +122,11 @@ def _parse(source: bytes) -> Node | None:
 
 def _script(line: str, context: _Context) -> Iterator[SimpleCommand]:
     source = line.encode(errors="replace")
-    root = _parse(source) if context.depth <= MAX_NESTING and len(line) <= MAX_LINE else None
+    root = syntax_tree(source) if context.depth <= MAX_NESTING and len(line) <= MAX_LINE else None
     if root and root.has_error and _HEREDOC_THEN_REDIRECTS.search(source):
         # The grammar fails on `<<END 2>&1 | tail`. The other order means the same, and moves no command.
         source = _HEREDOC_THEN_REDIRECTS.sub(lambda match: match[2].lstrip() + b" " + match[1], source)
-        root = _parse(source)
+        root = syntax_tree(source)
     if root is None:
         yield unreadable(line)
         return
@@ -318,7 +267,7 @@ def _substitutions(text: str) -> Iterator[str]:
 def _end_of_substitution(text: str, start: int) -> int:
     """Return the offset after the first `)` that completes a substitution, or else the text's end."""
     for closing in islice(re.compile(r"\)").finditer(text, start), _MAX_PARENTHESES):
-        root = _parse(f"x={text[start : closing.end()]}".encode())
+        root = syntax_tree(f"x={text[start : closing.end()]}".encode())
         if root and not root.has_error:
             return closing.end()
     return len(text)
