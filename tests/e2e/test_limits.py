@@ -30,6 +30,7 @@ CONSTANTS = {
     "An output schema": "agent.output_schema:MAX_SCHEMA_CHARACTERS MAX_DEPTH",
     "A streamed event": "providers.base:MAX_EVENT_BYTES",
     "A reply": "providers.base:MAX_REPLY_CHARACTERS MAX_CALLS",
+    "Lines of a check that are hard to tell from the line above": "workspace.shell.lines:MAX_MISREAD_LINES",
     "A command": "workspace.shell.parser:MAX_LINE",
     "Wrappers and scripts nested in a command": "workspace.shell.parser:MAX_NESTING",
     "A tool's result": "providers.factory:_MAX_TOOL_OUTPUT_BYTES",

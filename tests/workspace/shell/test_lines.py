@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from latchwork.workspace.shell.lines import require_every_line
+from latchwork.workspace.shell.lines import MAX_MISREAD_LINES, require_every_line
+from latchwork.workspace.shell.parser import MAX_LINE
 
 STATEMENTS = [
     "{}",
@@ -38,3 +39,17 @@ def test_lines_that_the_grammar_reads_as_one_must_each_pass(first, second):
     for programs, expected in [("true true", 0), ("false true", 1), ("true false", 1)]:
         script = require_every_line(f"{first}\n{second}".format(*programs.split()))
         assert subprocess.run(["bash", "-c", script], check=False).returncode == expected, script
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("true\n" + "\\true\n" * MAX_MISREAD_LINES, 0),
+        ("true\n" + "\\true\n" * (MAX_MISREAD_LINES + 1), 127),
+        ("false\n" + "true\n" * (MAX_LINE // 5), 127),
+    ],
+    ids=["at the limit", "too many misread lines", "too long"],
+)
+def test_a_script_past_a_limit_is_refused_and_never_judged_by_its_last_line(script, status):
+    ran = subprocess.run(["bash", "-c", require_every_line(script)], capture_output=True, text=True)
+    assert (ran.returncode, "put them in a script file" in ran.stderr) == (status, bool(status))

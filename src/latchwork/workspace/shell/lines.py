@@ -9,6 +9,8 @@ from latchwork.workspace.shell.parser import MAX_LINE, syntax_tree
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+MAX_MISREAD_LINES = 50  # The rest of the script is parsed again after each.
+_REFUSAL = "echo 'the lines of this command cannot be told apart; put them in a script file' >&2; exit 127"
 _ONE_LINE = {"command", "declaration_command", "unset_command", "redirected_statement", "file_redirect"}
 _LINE_END = re.compile(rb"(?<!\\)\n")
 
@@ -18,15 +20,17 @@ def require_every_line(script: str) -> str:
 
     A command that spans several lines, such as a loop or a here-document, counts as one line.
     """
-    if "\n" not in script.strip() or len(script) > MAX_LINE:
+    if "\n" not in script.strip():
         return script
+    if len(script) > MAX_LINE:
+        return _REFUSAL
     source = script.encode(errors="replace")
     starts = [0]
-    while True:
+    for _ in range(MAX_MISREAD_LINES + 1):
         offset = starts[-1]
         root = syntax_tree(source[offset:])
         if root is None:
-            return script
+            return _REFUSAL
         if root.has_error:
             return f"set -e\n{script}"  # The lines cannot be told apart, and this is the nearest thing.
         missed = _missed_line_start(root, source[offset:])
@@ -37,6 +41,8 @@ def require_every_line(script: str) -> str:
         if missed is None:
             break
         starts.append(offset + missed)  # The tree is wrong from here on, so the rest is parsed again.
+    else:
+        return _REFUSAL
     if len(starts) == 1:
         return script
     lines = [source[start:end].decode() for start, end in pairwise([*starts, len(source)])]
