@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from latchwork.agent.tokens import FEWEST_BYTES_PER_TOKEN, tokens_in
-from latchwork.core.messages import Image, ToolResult, UserMessage, as_image, dimensions
+from latchwork.core.images import as_image, dimensions
+from latchwork.core.messages import Image, ToolResult, UserMessage
 from latchwork.session.conversation import stub
 from tests.support.pictures import picture, png
 

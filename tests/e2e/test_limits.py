@@ -15,7 +15,7 @@ from tests.support.server import calls, finish, raw
 CONSTANTS = {
     "The prompt and its attachments": "runtime.inputs:MAX_INPUT_BYTES",
     "Attached images": "runtime.inputs:MAX_IMAGES",
-    "One image": "core.messages:MAX_IMAGE_BYTES",
+    "One image": "core.images:MAX_IMAGE_BYTES",
     "A config file, or `.mcp.json`": "config.files:MAX_BYTES",
     "A count in the settings": "config.types:MAX_COUNT",
     "A duration in the settings": "config.types:MAX_SECONDS",

@@ -1,7 +1,7 @@
 import struct
 import zlib
 
-from latchwork.core.messages import as_image
+from latchwork.core.images import as_image
 
 
 def png(width=3, height=2):

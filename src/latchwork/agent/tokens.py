@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from latchwork.core.images import image_tokens
 from latchwork.core.messages import Message, Reply, Request, ToolResult
-from latchwork.core.messages import tokens as image_tokens
 
 # Prose has about four bytes a token and code three. Numbers, hashes and CJK come nearer to two.
 LIKELY_BYTES_PER_TOKEN = 3.5

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latchwork.core.errors import AgentError, ExitReason
-from latchwork.core.messages import Image, as_image
+from latchwork.core.images import as_image
+from latchwork.core.messages import Image
 from latchwork.utils.text import NotTextError, decode, decoding_problem
 
 MAX_INPUT_BYTES = 4 * 1024 * 1024  # This is for the prompt and its attachments together.

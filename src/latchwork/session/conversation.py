@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from latchwork.core import events
-from latchwork.core.messages import Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage, tokens
+from latchwork.core.images import image_tokens
+from latchwork.core.messages import Message, Reply, Request, ToolCall, ToolResult, Usage, UserMessage
 from latchwork.core.result import Result
 from latchwork.utils.format import truncate_line, truncate_middle
 from latchwork.utils.text import clean, parse_json
@@ -24,7 +25,7 @@ def stub(message: Message, keep: int) -> Message:
         limit = max(keep, _MIN_REPLY_CHARACTERS)
         calls = tuple(_stub_call(call, limit) for call in message.calls)
         return replace(message, calls=calls, text=truncate_middle(message.text, limit), reasoning="")
-    if message.images and sum(map(tokens, message.images)) * _CHARACTERS_PER_TOKEN > keep:
+    if message.images and sum(map(image_tokens, message.images)) * _CHARACTERS_PER_TOKEN > keep:
         text = stub(replace(message, images=()), keep).text
         return replace(message, text=f"{text}\n[image dropped to save room]", images=())
     if len(message.text) <= keep + _STUB_CHARACTERS:

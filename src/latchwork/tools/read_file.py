@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from latchwork.core.messages import MAX_IMAGE_BYTES, as_image, dimensions
+from latchwork.core.images import MAX_IMAGE_BYTES, as_image, dimensions
 from latchwork.tools.base import Params, ToolOutput
 from latchwork.tools.file_tool import FileTool, reporting
 from latchwork.utils.format import truncate_bytes

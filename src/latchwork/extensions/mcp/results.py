@@ -10,7 +10,8 @@ from typing import Any
 from mcp import types
 from mcp.client import MCPMessage, SendNext
 
-from latchwork.core.messages import Image, as_image
+from latchwork.core.images import as_image
+from latchwork.core.messages import Image
 from latchwork.tools.base import ToolOutput
 from latchwork.utils.text import parse_json
 from latchwork.workspace.shell.command import OutputBuffer
