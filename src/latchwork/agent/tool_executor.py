@@ -13,11 +13,11 @@ from latchwork.agent.authorization import ToolAuthorizer
 from latchwork.agent.folder_instructions import FolderInstructions, named_paths
 from latchwork.core.errors import AgentError
 from latchwork.core.events import CallDeniedEvent, NoticeEvent, ToolCallEvent, ToolResultEvent
-from latchwork.core.messages import Reply, ToolCall, ToolResult
+from latchwork.core.messages import Reply, ToolCall, ToolResult, call_subject
 from latchwork.session.session import Session
 from latchwork.tools.base import Tool, ToolError, ToolOutput, Toolset
 from latchwork.utils.concurrency import run_concurrently
-from latchwork.utils.format import pluralize, subject_of
+from latchwork.utils.format import pluralize
 from latchwork.utils.text import clean
 from latchwork.workspace.snapshots.tracker import ChangeTracker
 
@@ -169,7 +169,7 @@ class ToolExecutor:
             return self._tools[call.name]
         if call.name in self._toolset.denied:
             reason = self._toolset.denied[call.name]
-            self._emit(CallDeniedEvent(call.name, subject_of(call.arguments), reason))
+            self._emit(CallDeniedEvent(call.name, call_subject(call.arguments), reason))
             raise ToolError(reason)
         unknown = f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}."
         raise ToolError(self._toolset.disabled.get(call.name, unknown))

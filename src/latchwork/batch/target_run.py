@@ -22,7 +22,7 @@ from latchwork.batch.folder import BUNDLE, CLONES
 from latchwork.batch.packing import pack, unpack
 from latchwork.core import events
 from latchwork.core.errors import AgentError, ExitReason, as_agent_error
-from latchwork.core.messages import Image
+from latchwork.core.messages import Image, call_subject
 from latchwork.core.result import Result, with_error
 from latchwork.export.importing import session_folder
 from latchwork.export.rendering import load_template
@@ -35,7 +35,7 @@ from latchwork.runtime.secrets import masker_for
 from latchwork.session.journal import EVENT_TYPES, FILE_NAME, adapter, map_text, to_json
 from latchwork.session.session import Session
 from latchwork.session.store import Store, open_store
-from latchwork.utils.format import format_usd, subject_of, truncate_line
+from latchwork.utils.format import format_usd, truncate_line
 from latchwork.utils.text import clean
 from latchwork.workspace.repository import open_repository
 from latchwork.workspace.shell.processes import marked
@@ -137,7 +137,7 @@ class Coordinator:
             case events.BudgetReservedEvent():
                 self.tell("waiting for the model")
             case events.ToolCallEvent():
-                self.tell(f"{event.name} {subject_of(event.arguments)}")
+                self.tell(f"{event.name} {call_subject(event.arguments)}")
             case events.ProgressEvent(done=None):
                 self.tell(event.label)
 

@@ -491,6 +491,17 @@ CheckState = Literal["green", "red", "unknown", "unavailable"]
 CheckPurpose = Literal[
     "model", "verdict", "baseline", "originals", "proof", "control", "canary", "clone", "rerun"
 ]
+CHECK_NAMES: dict[CheckPurpose, str] = {
+    "model": "tests",
+    "verdict": "check",
+    "baseline": "check before the work",
+    "originals": "check with the original tests",
+    "proof": "tests without the change",
+    "control": "check in a copy",
+    "canary": "check with the changed files broken",
+    "clone": "check without the new ignored files",
+    "rerun": "rerun of the failing tests",
+}
 
 
 @dataclass(frozen=True)

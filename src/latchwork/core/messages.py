@@ -1,10 +1,17 @@
 """The messages of a conversation, in a form that does not depend on the provider."""
 
+import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
+from latchwork.utils.format import truncate_line
+from latchwork.utils.text import parse_json
+
 StopReason = Literal["end", "length", "refusal", "pause"]
+
+_SUBJECTS = ("command", "pattern", "glob", "path", "file_path", "url", "status", "action", "id")
+_PATCHED_FILE = re.compile(r"^\*\*\* \w+ File: (.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,20 @@ class ToolCall:
     id: str
     name: str
     arguments: str
+
+
+def call_subject(arguments: str) -> str:
+    """Return what a tool call is about, such as its command or path, from its JSON arguments."""
+    try:
+        values = parse_json(arguments)
+    except ValueError:
+        return ""
+    if not isinstance(values, dict):
+        return ""
+    words = _PATCHED_FILE.findall(str(values.get("input") or values.get("command")))
+    if not words:
+        words = [str(values[key]) for key in _SUBJECTS if values.get(key)]
+    return truncate_line(" ".join(words), 160)
 
 
 @dataclass(frozen=True)

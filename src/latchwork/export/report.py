@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from latchwork.core import events
-from latchwork.core.messages import Reply
+from latchwork.core.events import CHECK_NAMES
+from latchwork.core.messages import Reply, call_subject
 from latchwork.core.result import Result
 from latchwork.export.outcome import Accounts, Charge, SessionOutcome
 from latchwork.session.journal import read_journal, to_json
 from latchwork.utils.format import (
-    CHECK_NAMES,
     format_elapsed,
     format_timestamp,
     format_usd,
     pluralize,
-    subject_of,
     truncate_line,
 )
 from latchwork.utils.text import parse_json
@@ -319,7 +318,7 @@ def _check_entry(event: events.CheckEvent) -> TimelineEntry:
 
 
 def _call_subject(tool: str, arguments: str) -> str:
-    return truncate_line(f"{tool} {subject_of(arguments)}", 200)
+    return truncate_line(f"{tool} {call_subject(arguments)}", 200)
 
 
 def _format_arguments(arguments: str) -> str:

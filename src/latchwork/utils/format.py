@@ -1,27 +1,11 @@
 """Format numbers, lists and long text for people and for the model."""
 
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from latchwork.utils.text import parse_json
-
 MAX_LAST_LINES = 20
 _MAX_LINE_WIDTH = 240
-CHECK_NAMES = {
-    "model": "tests",
-    "verdict": "check",
-    "baseline": "check before the work",
-    "originals": "check with the original tests",
-    "proof": "tests without the change",
-    "control": "check in a copy",
-    "canary": "check with the changed files broken",
-    "clone": "check without the new ignored files",
-    "rerun": "rerun of the failing tests",
-}
-_SUBJECTS = ("command", "pattern", "glob", "path", "file_path", "url", "status", "action", "id")
-_PATCHED_FILE = re.compile(r"^\*\*\* \w+ File: (.+)", re.MULTILINE)
 
 
 def pluralize(number: int, noun: str) -> str:
@@ -66,20 +50,6 @@ def last_lines(output: str) -> str:
 def truncate_bytes(text: str, size: int) -> str:
     """Return the longest start of the text that takes at most `size` bytes in UTF-8."""
     return text[:size].encode()[:size].decode(errors="ignore")
-
-
-def subject_of(arguments: str) -> str:
-    """Return what a tool call is about, such as its command or path, from its JSON arguments."""
-    try:
-        values = parse_json(arguments)
-    except ValueError:
-        return ""
-    if not isinstance(values, dict):
-        return ""
-    words = _PATCHED_FILE.findall(str(values.get("input") or values.get("command")))
-    if not words:
-        words = [str(values[key]) for key in _SUBJECTS if values.get(key)]
-    return truncate_line(" ".join(words), 160)
 
 
 def format_usd(amount: Decimal) -> str:

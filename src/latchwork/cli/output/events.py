@@ -12,10 +12,12 @@ from latchwork.cli.output.printing import (
 from latchwork.cli.output.result import attempt_lines, error_lines, result_line, usage_lines
 from latchwork.core import events, review_events
 from latchwork.core.attempt_events import AttemptEndEvent, HandoverEvent, SetAsideEvent
+from latchwork.core.events import CHECK_NAMES
+from latchwork.core.messages import call_subject
 from latchwork.core.modes import mode_named
 from latchwork.core.result import Result
 from latchwork.session.journal import read_journal
-from latchwork.utils.format import CHECK_NAMES, format_usd, join_limited, pluralize, subject_of, truncate_line
+from latchwork.utils.format import format_usd, join_limited, pluralize, truncate_line
 
 LineStyle = Literal["plain", "quiet", "call", "good", "bad", "warning", "badge", "diff"]
 
@@ -81,7 +83,7 @@ class EventFormatter:
                     yield quoted_block(event.text, "quiet")
             case events.ToolCallEvent():
                 yield status_line(
-                    f"→ {truncate_line(event.name, 64)} {subject_of(event.arguments)}".rstrip(), "call"
+                    f"→ {truncate_line(event.name, 64)} {call_subject(event.arguments)}".rstrip(), "call"
                 )
             case events.ToolResultEvent():
                 yield from self._tool_result_lines(event)
