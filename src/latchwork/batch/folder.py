@@ -12,8 +12,8 @@ from latchwork.batch.pool import Record
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.session.journal import RECORD_ERRORS
 from latchwork.utils.atomic import replacing
+from latchwork.utils.concurrency import try_lock
 from latchwork.utils.text import parse_json
-from latchwork.workspace.lock import try_lock
 
 FORMAT = 1
 RESULTS = "results.jsonl"

@@ -1,10 +1,11 @@
 """Run work concurrently, and control what a cancellation does to it."""
 
 import asyncio
+import fcntl
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -67,3 +68,14 @@ async def run_abandonable(work: Callable[[], T]) -> T:
 
     threading.Thread(target=call, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+def try_lock(lock: IO[bytes]) -> bool:
+    """Take the lock, unless another process has it."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # This file system has no locks.
+    return True

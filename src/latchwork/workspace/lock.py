@@ -1,12 +1,12 @@
 """Let one run that can write work in a workspace at a time."""
 
 import asyncio
-import fcntl
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from latchwork.core.events import Emit, NoticeEvent
+from latchwork.utils.concurrency import try_lock
 from latchwork.workspace.snapshots.snapshots import folder_name
 
 _POLL_SECONDS = 0.05
@@ -34,14 +34,3 @@ class WorkspaceLock:
     def close(self) -> None:
         if self._file:
             self._file.close()
-
-
-def try_lock(lock: IO[bytes]) -> bool:
-    """Take the lock, unless another process has it."""
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # This file system has no locks.
-    return True

@@ -4,8 +4,6 @@ That version swapped them into the workspace itself, and kept a record until it 
 """
 
 import asyncio
-import hashlib
-import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,11 +14,11 @@ from typing import IO, NamedTuple
 
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.utils.atomic import DRAFT
+from latchwork.utils.concurrency import try_lock
 from latchwork.utils.format import join_limited
 from latchwork.utils.text import parse_json
 from latchwork.verification.execution.execute import drop_stale_bytecode
-from latchwork.workspace.lock import try_lock
-from latchwork.workspace.snapshots.snapshots import Snapshots
+from latchwork.workspace.snapshots.snapshots import Snapshots, folder_name
 
 
 async def recover(root: Path, store_folder: Path) -> str | None:
@@ -58,7 +56,7 @@ class _SwapStore:
     def __init__(self, root: Path, folder: Path) -> None:
         self._root = root.resolve()
         self._folder = folder
-        self.record_file = folder / f"swap-{hashlib.sha256(os.fsencode(self._root)).hexdigest()[:20]}.json"
+        self.record_file = folder / f"swap-{folder_name(self._root)}.json"
 
     def open_lock(self) -> IO[bytes]:
         with self._coded_errors():

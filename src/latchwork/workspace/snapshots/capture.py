@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import marshal
 import os
 import stat
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.utils.atomic import replace_file
-from latchwork.utils.concurrency import run_both
+from latchwork.utils.concurrency import run_both, try_lock
 from latchwork.workspace.files.listing import folders_of
 from latchwork.workspace.snapshots import committed
 from latchwork.workspace.snapshots.fingerprints import (
@@ -159,16 +158,10 @@ async def _write_lock(trees: Trees) -> AsyncIterator[bool]:
         deadline = time.monotonic() + _LOCK_TIMEOUT
         waited = False
         pause = 0.01
-        while time.monotonic() < deadline:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                waited = True
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.5, 0.25)  # Frequent polling by many runs starves the writer.
-            except OSError:  # The file system has no locks.
-                break
+        while time.monotonic() < deadline and not try_lock(lock):
+            waited = True
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 0.25)  # Frequent polling by many runs starves the writer.
         yield waited
 
 

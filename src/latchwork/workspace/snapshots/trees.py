@@ -18,8 +18,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from latchwork.utils.atomic import DRAFT_PREFIX
-from latchwork.utils.atomic import replace_file as replace_file
+from latchwork.utils.atomic import DRAFT_PREFIX, replace_file
 from latchwork.workspace.files.git import GitError, git
 from latchwork.workspace.snapshots import committed
 
