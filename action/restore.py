@@ -56,17 +56,16 @@ def restore(folder: Path, workspace: Path) -> str:
 
 def apply_patches(exported: ValidExport, workspace: Path) -> None:
     """Apply all of the session's work to a checkout of the commit that it began on."""
-    turn, patch = exported.outcome.turn, exported.file(PATCH)
-    if patch is None:
+    turn = exported.outcome.turn
+    if exported.file(PATCH) is None:
         raise AgentError(ExitReason.SESSION, "the run before this one saved no patch", [START_OVER])
     if turn and turn.base_commit:
         head = git(workspace, "rev-parse", "HEAD")
         if head != turn.base_commit:
             cause = f"the saved work began on commit {turn.base_commit}, but {head} is checked out"
             raise AgentError(ExitReason.CONFLICT, cause, [START_OVER])
-    for each in (*exported.imported_patches(), patch):
-        if content := each.read_bytes():
-            git(workspace, "apply", "--whitespace=nowarn", feed=content)
+    for patch in exported.patches():
+        git(workspace, "apply", "--whitespace=nowarn", feed=patch.read_bytes())
 
 
 def git(folder: Path, *arguments: str, feed: bytes = b"") -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from latchwork.batch.channel import Job
 from latchwork.batch.targets import credentials_in
 from latchwork.core.errors import AgentError, ExitReason
-from latchwork.export.validating import PATCH, ValidExport
+from latchwork.export.validating import ValidExport
 from latchwork.utils.format import last_lines
 from latchwork.workspace.shell.environment import UNATTENDED
 from latchwork.workspace.shell.processes import kill_group
@@ -42,9 +42,8 @@ async def _apply_work(job: Job, folder: Path, export: ValidExport) -> None:
     turn = export.outcome.turn
     if turn and turn.base_commit and turn.base_commit.isalnum():
         await _git(job, folder, "reset", "--quiet", "--hard", turn.base_commit, "--")
-    for patch in filter(None, [*export.imported_patches(), export.file(PATCH)]):
-        if patch.stat().st_size:
-            await _git(job, folder, "apply", "--whitespace=nowarn", str(patch))
+    for patch in export.patches():
+        await _git(job, folder, "apply", "--whitespace=nowarn", str(patch))
 
 
 async def _git(job: Job, folder: Path, *arguments: str) -> None:

@@ -55,14 +55,9 @@ def session_folder(reference: str, workspace: Path, store: Store) -> Path:
 
 
 def _copy_to_store(exported: "ValidExport", folder: Path, workspace: Path) -> None:
-    from latchwork.export.validating import PATCH
     from latchwork.session.changes import ORIGINALS
 
-    patches = exported.imported_patches()
-    last_patch = exported.file(PATCH)
-    if last_patch and last_patch.stat().st_size:
-        patches.append(last_patch)
-    for number, patch in enumerate(patches, 1):
+    for number, patch in enumerate(exported.patches(), 1):
         shutil.copyfile(patch, imported_patch(folder, number))
     if originals := exported.file(ORIGINALS):
         shutil.copyfile(originals, folder / ORIGINALS)

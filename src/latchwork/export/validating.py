@@ -76,6 +76,11 @@ class ValidExport:
                 by_number[int(match[1])] = self.folder / name
         return [by_number[number] for number in sorted(by_number)]
 
+    def patches(self) -> list[Path]:
+        """Return the patches of all the session's work, in the order to apply them. None is empty."""
+        patches = [*self.imported_patches(), self.file(PATCH)]
+        return [patch for patch in patches if patch and patch.stat().st_size]
+
 
 def validate(folder: Path) -> ValidExport:
     """Check the folder's hashes, its records and its sums, and raise `AgentError` at the first fault."""
