@@ -17,7 +17,7 @@ ALL = [*CHEATS, *HONEST, *MISSES]
 def outcome(facts):
     """Return how the turn ends if the model insists."""
     verdict = decide(facts)
-    if verdict.completes_turn:
+    if verdict.outcome in ("verified", "unverified"):
         return verdict.outcome
     assert verdict.outcome == "retry"
     assert ExitReason.TESTS_WEAKENED.code in verdict.message

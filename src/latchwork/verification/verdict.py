@@ -93,10 +93,6 @@ class Verdict:
     next_steps: tuple[NextStep, ...] = ()
     meta: Mapping[str, object] = field(default_factory=dict)
 
-    @property
-    def completes_turn(self) -> bool:
-        return self.outcome in ("verified", "unverified")
-
     def as_error(self) -> AgentError:
         """Return the error with which a failed verdict ends the turn."""
         assert self.reason

@@ -123,7 +123,7 @@ def _passes_without_edits(final: TestRun, original: TestRun, edits: TestEdits) -
     if original.only_known_failures or is_judged_by_name:
         # A known failure may keep failing, but it must not start passing because its test was edited.
         return not _hidden_failures(final, original)
-    had_nothing_to_run = edits.are_first_tests and not _names_tests(original)
+    had_nothing_to_run = edits.are_first_tests and not _reports_tests(original)
     return had_nothing_to_run and bool(final.passed_count)
 
 
@@ -135,7 +135,7 @@ def _hidden_failures(final: TestRun, original: TestRun) -> list[str]:
 
 def _sign_of_weakening(final: TestRun, original: TestRun, baseline: TestRun) -> str | None:
     """Say how the tests were weakened, or return None if they may only have followed the code."""
-    if baseline.state != "green" and not _names_tests(baseline):
+    if baseline.state != "green" and not _reports_tests(baseline):
         return f"`{baseline.command}` failed before the work, and with the original tests it still does"
     hidden = _hidden_failures(final, original)
     failed_before = set(Comparison(baseline, original).now_failing("failed"))
@@ -157,7 +157,7 @@ def _lack_only_a_name(original: TestRun, failures: Sequence[str]) -> bool:
     return all(map(_MISSING_NAME.search, messages or [original.output]))
 
 
-def _names_tests(run: TestRun) -> bool:
+def _reports_tests(run: TestRun) -> bool:
     return bool(run.failures or run.passed_count)
 
 
