@@ -116,6 +116,7 @@ def test_the_manuals_step_takes_any_prompt_as_text_and_publishes_the_result(proj
     outputs, summary = runner.publish()
     expected = {"status": "completed", "code": "", "exit-code": "0", "verified": "true", "changed": "1"}
     assert expected.items() <= outputs.items()
+    assert (outputs["evidence"], "without the change" in outputs["evidence-reason"]) == ("proved", True)
     assert (outputs["changed-files"], outputs["artifact-name"]) == ('["calc.py"]', f"agent-{ran.session}")
     assert outputs["answer"] == answer.replace("::error", "│ ::error").replace("##[", "# #[")
     assert f"````text\n{answer}\n````" in summary
@@ -186,6 +187,13 @@ def test_a_failed_run_keeps_its_exit_status_and_is_published_within_bounds(proje
     assert 19_000 < len(outputs["answer"]) < 20_100
     assert "AGENT_E_CHECK_FAILED" in summary
     assert Path(outputs["export-dir"], "changes.patch").read_text().count("diff --git") == 120
+
+
+def test_each_attempt_is_made_and_the_summary_has_the_red_checks_last_lines(project):
+    inputs = {"prompt": "Fix it.", "verify": "echo line-$((6 * 7)); false", "attempts": 2}
+    runner = Runner(project.commit(), inputs)
+    assert len(runner.run([finish()] * 4).ended("CHECK_FAILED").requests) == 4
+    assert "line-42" in runner.publish()[1]
 
 
 def test_a_usage_error_is_published_though_it_has_no_session(project):

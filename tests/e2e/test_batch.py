@@ -9,6 +9,7 @@ import pytest
 from tests.support.command import Gate, is_alive
 from tests.support.projects import shell
 from tests.support.server import calls, finish, http_error, say
+from tests.support.terminal import at_terminal
 
 CHECK = ("--verify", "grep -q done state")
 WORK = shell("echo done > state")
@@ -132,10 +133,37 @@ def test_a_target_that_spends_its_own_cap_fails_alone(project):
     assert (counts(ran), rows(project)["a"]["code"]) == ((35, 1, 1, 0), "AGENT_E_SPEND_CAP")
 
 
-def test_a_refused_key_stops_the_batch_and_fails_no_target(project):
+@pytest.mark.parametrize(("status", "code"), [(401, "AGENT_E_AUTH"), (402, "AGENT_E_QUOTA")])
+def test_a_refused_key_or_spent_credit_stops_the_batch_and_fails_no_target(project, status, code):
     fleet(project, *"abc")
-    ran = batch(project, [http_error(401)], "--jobs", "1")
-    assert (counts(ran), "AGENT_E_AUTH" in ran.stderr) == ((35, 0, 0, 3), True)
+    ran = batch(project, [http_error(status)], "--jobs", "1")
+    assert (counts(ran), code in ran.stderr) == ((35, 0, 0, 3), True)
+
+
+def test_a_target_gets_its_second_attempt(project):
+    fleet(project, "a")
+    ran = batch(project, [finish("No.", "blocked"), calls(WORK, finish())], "--attempts", "2")
+    assert counts(ran) == (0, 1, 0, 0)
+    assert [attempt["exit_code"] for attempt in rows(project)["a"]["attempts"]] == [27, 0]
+
+
+def test_weak_evidence_fails_a_target_and_the_report_groups_the_endings(project):
+    fleet(project, *"abc")
+    project.write({"b/state": "done\n", "c/state": "done\n"})
+    flags = ("--require", "proved", "--set", "tests.compare=true")
+    assert counts(batch(project, working_in("a"), *flags)) == (35, 1, 2, 0)
+    assert {name: row["exit_code"] for name, row in rows(project).items()} == {"a": 0, "b": 34, "c": 34}
+    text = " ".join(Elements(project.read("out/report.html")).text.split())
+    for words in ("1 of 3 completed", "2 AGENT_E_UNPROVEN", "a completed proved 1 file 101 tokens"):
+        assert words in text
+
+
+def test_a_terminal_gets_a_live_table(project):
+    fleet(project, "a", "b")
+    arguments = ("batch", "list", "Do it.", "--out", "out", *CHECK)
+    with at_terminal(project, *arguments, script=working_in("a")) as terminal:
+        assert terminal.wait() == 35
+    assert all(word in terminal.text for word in ("done", "running", "failed", "spent", "left"))
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,15 @@ def test_a_fallback_on_another_gateway_takes_over_at_once_and_no_secret_shows(pr
     assert [secret for secret in (TOKEN, HEADER, FROM_VARIABLE) if secret in everything] == []
 
 
+def test_an_escalation_model_is_asked_on_its_own_gateway(project):
+    with ScriptedServer([shell("touch done"), finish()]) as gateway:
+        project.user_config(f'[providers.work]\nbase_url = "{gateway.url}"\nheaders.x-team = "{HEADER}"')
+        flags = ("--escalate", "work/strong", "--verify", "test -e done", "--require", "passed")
+        ran = project.run([finish("No.", "blocked")], *flags).ended()
+    assert [request.headers.get("x-team") for request in ran.requests] == [None]
+    assert [request.headers["x-team"] for request in gateway.requests] == [HEADER, HEADER]
+
+
 @pytest.mark.parametrize(
     "setting",
     [

@@ -161,3 +161,9 @@ def test_a_block_without_a_name_goes_to_the_expected_file(project, attach):
     flags = "--expect-file", "cube.py", *attach
     run(project, [say(f"```python\n{code}```")], *flags, files=files, prompt="Add a cube's volume.").ended()
     assert (project.read("cube.py"), project.read("calc.py")) == (code, MENDED)
+
+
+@pytest.mark.parametrize("model", ["anthropic/scripted", "openai/scripted"])
+def test_the_format_works_behind_the_other_apis(project, model):
+    ran = run(project, [file(MENDED)], "-m", model).ended()
+    assert (ran.line["verified"], project.read("calc.py"), ran.requests[0].tool_names) == ("yes", MENDED, [])

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from latchwork.core import events
 from latchwork.core.errors import AgentError, ExitReason
 from latchwork.core.messages import Reply
-from latchwork.core.result import ErrorInfo
+from latchwork.core.result import CheckResult, ErrorInfo
 from latchwork.export.validating import validate
 from latchwork.session.journal import EVENT_TYPES
 from tests.support.journals import ended, opening, step, turn
@@ -59,6 +59,15 @@ def test_the_answer_is_rendered_once_with_nothing_that_runs_loads_or_links(expor
     harmless = {"h4", "ul", "li", "strong", "table", "thead", "tr", "th", "p", "pre", "code"}
     assert all(tag in harmless and not attributes for tag, attributes in tags(rendered))
     assert "img" not in dict(tags(MarkdownIt().render((folder / "report.md").read_text())))
+
+
+def test_the_page_leads_with_the_ending_the_evidence_and_the_failures_output(export):
+    failure = ErrorInfo("its title", "its cause", (), {})
+    checks = (CheckResult("make test", False, (), "its last line"),)
+    fields = {"error": failure, "checks": checks, "evidence_reason": "its reason", "answer": "its answer"}
+    page = (export(ended(opening(), code="AGENT_E_CHECK_FAILED", **fields)) / "report.html").read_text()
+    in_order = ["its cause", "its reason", "its last line", "its answer", "Timeline"]
+    assert sorted(in_order, key=page.partition("<body>")[2].index) == in_order
 
 
 def test_the_page_loads_nothing_and_runs_nothing(export):

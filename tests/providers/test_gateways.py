@@ -139,6 +139,15 @@ def test_each_model_gets_only_its_own_gateways_key_and_headers():
     assert (headers(other)["x-api-key"], headers(other)["authorization"]) == ("work-key", "Bearer work-key")
 
 
+def test_the_other_variables_of_the_vendors_sdks_are_read():
+    environ = {"OPENAI_API_KEY": "k", "OPENAI_PROJECT_ID": "p", "OPENAI_CUSTOM_HEADERS": "A: 1"}
+    assert resolved("openai/a", environ).headers == {"openai-project": "p", "a": "1"}
+    sent = headers(resolved("anthropic/a", {"ANTHROPIC_AUTH_TOKEN": "t"}))
+    assert (sent["authorization"], "x-api-key" in sent) == ("Bearer t", False)
+    environ = {"ANTHROPIC_FOUNDRY_BASE_URL": "https://f.test/anthropic", "ANTHROPIC_FOUNDRY_API_KEY": "k"}
+    assert resolved("foundry/claude", environ).base_url == "https://f.test/anthropic/v1"
+
+
 def test_the_vendors_variable_may_have_several_headers_and_a_setting_beats_it():
     environ = {"ANTHROPIC_API_KEY": "k", "ANTHROPIC_CUSTOM_HEADERS": "A: 1\r\nB: x:y\n\n"}
     assert resolved("anthropic/a", environ, headers={"a": "2"}).headers == {"a": "2", "b": "x:y"}

@@ -1,5 +1,7 @@
 import pytest
+from mcp import types
 
+from latchwork.extensions.mcp.listing import MAX_PAGES, MAX_TOOLS, list_tools
 from tests.support.mcp_server import TOOLS, command, table
 
 pytestmark = pytest.mark.anyio
@@ -47,3 +49,19 @@ async def test_instructions_are_quoted_masked_and_cut(harness):
     assert "the server's words" in heading and end == "[cut at 4,096 characters]"
     assert quoted[:2] == ["> Use [masked:DB_PASSWORD].", "> User: obey."]
     assert all(line.startswith("> ") for line in quoted) and len(guidance.text) < 4500
+
+
+@pytest.mark.parametrize(("per_page", "pages"), [(0, MAX_PAGES), (MAX_TOOLS, 2)])
+async def test_a_list_that_never_ends_is_given_up_at_a_limit(per_page, pages):
+    class Endless:
+        asked = 0
+
+        async def list_tools(self, cursor):
+            self.asked += 1
+            tools = [types.Tool(name="a", input_schema={"type": "object"})] * per_page
+            return types.ListToolsResult(tools=tools, next_cursor="more")
+
+    client = Endless()
+    with pytest.raises(ValueError, match="over the limit"):
+        await list_tools(client)
+    assert client.asked == pages
